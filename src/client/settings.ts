@@ -1,0 +1,34 @@
+import { resolve } from 'node:path';
+
+/** Where sessions run and are stored. Each field defaults to its environment variable. */
+export interface RuntimeOptions {
+  /** The data folder. `LONGHAUL_HOME`, or `.longhaul`. */
+  home?: string;
+  /** An existing Temporal cluster. `TEMPORAL_ADDRESS`; without it, a server runs from the data folder. */
+  address?: string;
+  /** `TEMPORAL_NAMESPACE`, or `default`. */
+  namespace?: string;
+  /** `LONGHAUL_TASK_QUEUE`, or `longhaul`. */
+  taskQueue?: string;
+  /** The path of a SQLite file. `LONGHAUL_STORE`, or `store.db` in the data folder. */
+  store?: string;
+}
+
+export interface Settings extends RuntimeOptions {
+  home: string;
+  namespace: string;
+  taskQueue: string;
+}
+
+export function readSettings(options: RuntimeOptions = {}): Settings {
+  const env = (name: string) => process.env[name]?.trim() || undefined;
+  const address = options.address ?? env('TEMPORAL_ADDRESS');
+  return {
+    home: resolve(options.home ?? env('LONGHAUL_HOME') ?? '.longhaul'),
+    address,
+    // The embedded server has one namespace, whatever the shell is set up for.
+    namespace: (address && (options.namespace ?? env('TEMPORAL_NAMESPACE'))) || 'default',
+    taskQueue: options.taskQueue ?? env('LONGHAUL_TASK_QUEUE') ?? 'longhaul',
+    store: options.store ?? env('LONGHAUL_STORE'),
+  };
+}

@@ -1,0 +1,71 @@
+/** The base of every error that Longhaul throws. `code` is stable; the message may change. */
+export class LonghaulError extends Error {
+  override name = 'LonghaulError';
+  readonly code: string;
+  readonly details?: Record<string, unknown>;
+
+  constructor(code: string, message: string, options: { cause?: unknown; details?: Record<string, unknown> } = {}) {
+    super(message, options);
+    this.code = code;
+    this.details = options.details;
+  }
+}
+
+/** Thrown by a tool to end the turn with `kind: 'tool'`. Any other throw goes back to the model. */
+export class ToolFatalError extends LonghaulError {
+  override name = 'ToolFatalError';
+  readonly toolName?: string;
+
+  constructor(message: string, options: { cause?: unknown; toolName?: string } = {}) {
+    super('TOOL_FATAL', message, options);
+    this.toolName = options.toolName;
+  }
+}
+
+/** Thrown by a tool to say that running it again is safe and may succeed. */
+export class RetryableToolError extends LonghaulError {
+  override name = 'RetryableToolError';
+  readonly retryAfterMs?: number;
+
+  constructor(message: string, options: { cause?: unknown; retryAfterMs?: number } = {}) {
+    super('TOOL_RETRYABLE', message, options);
+    this.retryAfterMs = options.retryAfterMs;
+  }
+}
+
+const RETRYABLE_CODES = ['rate_limit', 'overloaded', 'server_error', 'connection', 'stalled', 'cut_stream'] as const;
+
+export type ProviderErrorCode =
+  | (typeof RETRYABLE_CODES)[number]
+  | 'auth'
+  | 'quota'
+  | 'context_overflow'
+  | 'invalid_request';
+
+/** How a provider reports a failed request. The code decides whether it is retried. */
+export class ProviderError extends LonghaulError {
+  override name = 'ProviderError';
+  declare readonly code: ProviderErrorCode;
+  readonly status?: number;
+  /** The delay that the provider asked for. */
+  readonly retryAfterMs?: number;
+
+  constructor(code: ProviderErrorCode, message: string, options: { status?: number; retryAfterMs?: number } = {}) {
+    super(code, message);
+    this.status = options.status;
+    this.retryAfterMs = options.retryAfterMs;
+  }
+
+  get retryable(): boolean {
+    return (RETRYABLE_CODES as readonly string[]).includes(this.code);
+  }
+}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof Error) return error.message || error.name;
+  try {
+    return typeof error === 'object' ? JSON.stringify(error) : String(error as string);
+  } catch {
+    return 'a value that cannot be printed';
+  }
+}

@@ -1,0 +1,20 @@
+const MB = 1024 * 1024;
+
+/** Sizes are in characters of JSON. */
+export const LIMITS = {
+  idLength: 200,
+  message: 32 * MB,
+  toolResult: 32 * MB,
+  queuedOperations: 1000,
+  callsPerReply: 256,
+  callsInFlight: 32,
+  /** The most that a query or a workflow result carries, since outside callers cannot read offloaded payloads. */
+  inlineAnswer: 512 * 1024,
+} as const;
+
+/** Says what is wrong with a session or operation id, or nothing if it is valid. */
+export function idProblem(id: unknown): string | undefined {
+  if (typeof id !== 'string' || !id) return 'must be a non-empty string';
+  if (id.length > LIMITS.idLength) return `is longer than ${LIMITS.idLength} characters`;
+  return /[\p{Cc}\p{Cs}]/u.test(id) ? 'holds a control character' : undefined;
+}

@@ -1,0 +1,38 @@
+/** Token counts, in one meaning for every provider: `in` and `out` include the optional counts. */
+export interface TokenCounts {
+  in: number;
+  out: number;
+  cachedIn?: number;
+  cacheWriteIn?: number;
+  reasoningOut?: number;
+}
+
+export interface ModelUsage extends TokenCounts {
+  provider: string;
+  model: string;
+}
+
+export interface Stats extends TokenCounts {
+  breakdown?: ModelUsage[];
+}
+
+export const noUsage = (): Stats => ({ in: 0, out: 0 });
+
+function addCounts(a: TokenCounts, b: TokenCounts): TokenCounts {
+  const sum: TokenCounts = { in: a.in + b.in, out: a.out + b.out };
+  for (const key of ['cachedIn', 'cacheWriteIn', 'reasoningOut'] as const) {
+    if (a[key] !== undefined || b[key] !== undefined) sum[key] = (a[key] ?? 0) + (b[key] ?? 0);
+  }
+  return sum;
+}
+
+export function addUsage(a: Stats, b: Stats): Stats {
+  const breakdown = [...(a.breakdown ?? [])];
+  for (const entry of b.breakdown ?? []) {
+    const { provider, model } = entry;
+    const index = breakdown.findIndex((known) => known.provider === provider && known.model === model);
+    if (index < 0) breakdown.push(entry);
+    else breakdown[index] = { provider, model, ...addCounts(breakdown[index]!, entry) };
+  }
+  return { ...addCounts(a, b), ...(breakdown.length > 0 && { breakdown }) };
+}
