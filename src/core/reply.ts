@@ -55,7 +55,8 @@ export class ReplyBuilder {
       case 'provider-tool':
         return this.#addProviderTool(event);
       case 'continuity':
-        (this.#byIndex.get(event.index) ?? this.#open(event.index, { type: 'opaque' })).part.continuity = event.data;
+        (this.#byIndex.get(event.index) ?? this.#open<AssistantPart>(event.index, { type: 'opaque' })).part.continuity =
+          event.data;
     }
   }
 
