@@ -189,16 +189,18 @@ function isMessage(message: unknown): message is Message {
 /** Says why a provider would reject this conversation, or nothing if it is valid. */
 export function conversationProblem(messages: unknown): string | undefined {
   if (!Array.isArray(messages)) return 'messages must be an array';
-  let unanswered: string[] = [];
+  const unanswered = new Set<string>();
   for (const [index, message] of messages.entries()) {
     if (!isMessage(message)) return `message ${index} is not a well-formed user, assistant or tool message`;
     if (message.role === 'tool' && !message.content.length) return `message ${index} holds no tool result`;
     for (const { id } of message.role === 'tool' ? message.content : []) {
-      if (!unanswered.includes(id)) return `message ${index} answers "${id}", which the message before did not call`;
-      unanswered.splice(unanswered.indexOf(id), 1);
+      if (!unanswered.delete(id)) return `message ${index} answers "${id}", which the message before did not call`;
     }
-    if (unanswered.length) break;
-    unanswered = toolCallsOf(message).map((call) => call.id);
+    if (unanswered.size) break;
+    for (const { id } of toolCallsOf(message)) {
+      if (unanswered.has(id)) return `message ${index} gives two tool calls the id "${id}"`;
+      unanswered.add(id);
+    }
   }
-  return unanswered.length ? `tool call "${unanswered[0]}" has no result in the next message` : undefined;
+  return unanswered.size ? `tool call "${[...unanswered][0]}" has no result in the next message` : undefined;
 }

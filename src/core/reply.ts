@@ -1,5 +1,5 @@
 import type { TurnEventBody, TurnPart } from './events.js';
-import { isRecord } from './json.js';
+import { fingerprint, isRecord } from './json.js';
 import type { AssistantPart, ToolCallPart } from './messages.js';
 import type { StreamEvent } from './provider.js';
 
@@ -28,6 +28,8 @@ export class ReplyBuilder {
   add(event: StreamEvent): void {
     switch (event.type) {
       case 'text': {
+        // An empty part would come between the last one and the events that continue it.
+        if (!event.delta && event.index === undefined) return;
         const slot = this.#slot(event.index, { type: 'text', text: '' });
         if (!event.delta) return;
         slot.part.text += event.delta;
@@ -69,8 +71,8 @@ export class ReplyBuilder {
         if (shown) this.#emit({ type: 'part:end', partId: id });
         continue;
       }
-      // Some servers omit or repeat ids, and results are matched to calls by id.
-      if (!part.id || callIds.has(part.id)) part.id = `call_${id.replaceAll('.', '_')}`;
+      // Some servers omit or repeat ids, and results are matched to calls by id. APIs want it short and plain.
+      if (!part.id || callIds.has(part.id)) part.id = `call_${fingerprint(id)}`;
       callIds.add(part.id);
       callPartIds.push(id);
       Object.assign(part, parseArguments(text));
