@@ -1,0 +1,125 @@
+import { messageOf, ProviderError, type ProviderErrorCode } from '../core/errors.js';
+import { isRecord } from '../core/json.js';
+import { redact } from '../core/secrets.js';
+import { oneLine } from '../core/text.js';
+
+/** What an API said about a failed request. An error inside a stream has no status. */
+export interface ApiFailure {
+  status?: number;
+  type?: string;
+  code?: string;
+  message: string;
+  retryAfterMs?: number;
+}
+
+/** Names the API in error messages. */
+export interface FailureSource {
+  label: string;
+  /** Where the user sets the key. */
+  keySetting?: string;
+}
+
+const OVERFLOW =
+  /context_length_exceeded|request_too_large|prompt is too long|context (window|limit)|input token count|maximum (context|prompt) length|reduce the length|available context size/i;
+const QUOTA = /insufficient_quota|spend_limit_reached|usage_limit_reached|billing_error|credit balance is too low/i;
+
+const CODE_BY_STATUS: Record<number, ProviderErrorCode> = {
+  401: 'auth',
+  402: 'quota',
+  403: 'auth',
+  408: 'server_error',
+  409: 'server_error',
+  413: 'context_overflow',
+  429: 'rate_limit',
+  503: 'overloaded',
+  529: 'overloaded',
+};
+
+const CODE_BY_NAME: [RegExp, ProviderErrorCode][] = [
+  [/rate_limit|ramp_limit/, 'rate_limit'],
+  [/overloaded/, 'overloaded'],
+  [/authentication|permission|invalid_api_key/, 'auth'],
+  [/invalid_request|not_found/, 'invalid_request'],
+];
+
+function codeOf({ status, type = '', code = '', message }: ApiFailure): ProviderErrorCode {
+  const names = `${code} ${type}`;
+  const said = `${names} ${message}`;
+  if (QUOTA.test(said)) return 'quota';
+  // Groq's name for a call that the model wrote badly. Another sample may be fine.
+  if (code === 'tool_use_failed') return 'server_error';
+  const general = status
+    ? (CODE_BY_STATUS[status] ?? (status >= 500 ? 'server_error' : 'invalid_request'))
+    : (CODE_BY_NAME.find(([pattern]) => pattern.test(names))?.[1] ?? 'server_error');
+  // A tokens-per-minute limit can be worded like an overflow.
+  return general !== 'rate_limit' && OVERFLOW.test(said) ? 'context_overflow' : general;
+}
+
+function explain(code: ProviderErrorCode, { keySetting = 'the API key' }: FailureSource): [string, string] {
+  const explanations: Record<ProviderErrorCode, [cause: string, fix: string]> = {
+    auth: ['refused the credentials', `Check ${keySetting}.`],
+    quota: ['has no quota left for this account', 'Add credit or raise the spending limit.'],
+    context_overflow: ['found the prompt too long', 'Compact the conversation or send less.'],
+    invalid_request: ['rejected the request', 'Check the model name, the base URL and the request options.'],
+    rate_limit: ['is limiting the request rate', 'Wait, or raise the rate limit.'],
+    overloaded: ['is overloaded', 'Try again later.'],
+    server_error: ['failed', 'Try again later.'],
+    connection: ['could not be reached', 'Check the base URL and the network.'],
+    stalled: ['went silent', 'Try again later.'],
+    cut_stream: ['did not finish its reply', 'If this persists, check the base URL and any proxy.'],
+  };
+  return explanations[code];
+}
+
+/** A `ProviderError` whose message is one line: the cause, what the other side said, the fix. */
+export function providerError(code: ProviderErrorCode, source: FailureSource, failure: ApiFailure): ProviderError {
+  const { status, retryAfterMs } = failure;
+  const [cause, fix] = explain(code, source);
+  // Redacted before it is shortened, or a cut could leave half a key.
+  const said = oneLine(redact(failure.message), 400).replace(/\.$/, '');
+  const message = `${redact(source.label)} ${cause}${status ? ` (${status})` : ''}: ${said}. ${fix}`;
+  return new ProviderError(code, message, { status, retryAfterMs });
+}
+
+export function classifyFailure(failure: ApiFailure, source: FailureSource): ProviderError {
+  return providerError(codeOf(failure), source, failure);
+}
+
+/** Turns whatever an SDK or a socket threw into a `ProviderError`. */
+export function classifyError(error: unknown, source: FailureSource): ProviderError {
+  if (error instanceof ProviderError) return error;
+  const failure = apiFailureOf(error);
+  if (failure) return classifyFailure(failure, source);
+  if (error instanceof SyntaxError) return providerError('cut_stream', source, { message: 'an event was not JSON' });
+  return providerError('connection', source, { message: messageOf(rootCause(error)) });
+}
+
+function rootCause(error: unknown): unknown {
+  if (error instanceof AggregateError) return error.errors[0];
+  return error instanceof Error && error.cause ? rootCause(error.cause) : error;
+}
+
+const asText = (value: unknown) => (typeof value === 'string' && value ? value : undefined);
+const asStatus = (value: unknown) => (typeof value === 'number' && value >= 300 && value < 600 ? value : undefined);
+
+/** Reads the error by its shape, which the SDKs share, so that none of them has to be loaded here. */
+function apiFailureOf(error: unknown): ApiFailure | undefined {
+  if (!isRecord(error) || !(error.status || error.error)) return undefined;
+  const outer = isRecord(error.error) ? error.error : {};
+  const body = isRecord(outer.error) ? outer.error : outer;
+  return {
+    // Gateways put the status of an error inside a stream in its body.
+    status: asStatus(error.status) ?? asStatus(body.code) ?? asStatus(body.status_code),
+    type: asText(body.type),
+    code: asText(error.errorCode) ?? asText(body.code),
+    message: asText(body.message) ?? asText(error.error) ?? messageOf(error),
+    retryAfterMs: error.headers instanceof Headers ? retryDelayOf(error.headers) : undefined,
+  };
+}
+
+function retryDelayOf(headers: Headers): number | undefined {
+  const after = headers.get('retry-after') || 'none';
+  const delays = [Number(headers.get('retry-after-ms') || NaN), Number(after) * 1000, Date.parse(after) - Date.now()];
+  const delay = delays.find(Number.isFinite);
+  return delay === undefined ? undefined : Math.max(0, Math.ceil(delay));
+}
