@@ -1,0 +1,68 @@
+import { execFile } from 'node:child_process';
+import { statSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { promisify } from 'node:util';
+import type { ServerRecord } from '../../client/discovery.js';
+import { LonghaulError } from '../../core/errors.js';
+import { bareEnvironment } from './environment.js';
+import { findOnPath, isExecutable } from './executables.js';
+import { cachedBinary, installTemporal, type NoticeOptions } from './install.js';
+
+type Binary = ServerRecord['binary'];
+
+/** The path of a Temporal CLI: `LONGHAUL_TEMPORAL_BIN`, the user's cache, `temporal` on PATH, or a new install. */
+export async function findTemporalBinary(options: NoticeOptions = {}): Promise<string> {
+  return installedBinaries()[0] ?? installTemporal(options);
+}
+
+/** The binary to run on a data folder. `maker` made its database, which only that server version is sure to open. */
+export async function binaryFor(
+  home: string,
+  maker: (Binary & { version: string }) | undefined,
+  options: NoticeOptions,
+): Promise<Binary> {
+  if (!maker) return describe(await findTemporalBinary(options));
+  const installed = installedBinaries(maker.path);
+  const others: string[] = [];
+  for (const path of installed.length > 0 ? installed : [await installTemporal(options)]) {
+    const binary = describe(path);
+    if (path === maker.path && binary.size === maker.size && binary.mtimeMs === maker.mtimeMs) return binary;
+    const version = await askVersion(path);
+    if (version === maker.version) return binary;
+    others.push(`${path} has ${version ?? 'no version to report'}`);
+  }
+  throw new LonghaulError(
+    'SERVER_VERSION_MISMATCH',
+    `The data folder ${home} was made by Temporal Server ${maker.version}, but ${others.join(' and ')}. Set LONGHAUL_TEMPORAL_BIN to a Temporal CLI with Server ${maker.version}, or LONGHAUL_HOME to a new folder.`,
+  );
+}
+
+/** Reads the banner or the output of `--version`. The CLI's own version is no use: conda-forge's says 0.0.0-DEV. */
+export function serverVersionIn(output: string): string | undefined {
+  return /\(Server ([\w.+-]+)/.exec(output)?.[1];
+}
+
+function installedBinaries(recorded?: string): string[] {
+  const configured = process.env.LONGHAUL_TEMPORAL_BIN?.trim();
+  if (!configured) {
+    const paths = new Set([recorded, cachedBinary(), findOnPath('temporal')]);
+    return [...paths].filter((path) => path !== undefined).filter(isExecutable);
+  }
+  if (isExecutable(configured)) return [resolve(configured)];
+  throw new LonghaulError(
+    'SERVER_BINARY_INVALID',
+    `LONGHAUL_TEMPORAL_BIN is ${JSON.stringify(configured)}, which is not an executable file. Set it to the path of the Temporal CLI, or unset it to let Longhaul find or install one.`,
+  );
+}
+
+function describe(path: string): Binary {
+  const { size, mtimeMs } = statSync(path);
+  return { path, size, mtimeMs };
+}
+
+function askVersion(path: string): Promise<string | undefined> {
+  return promisify(execFile)(path, ['--version'], { env: bareEnvironment(), timeout: 30_000 }).then(
+    ({ stdout }) => serverVersionIn(stdout),
+    () => undefined,
+  );
+}

@@ -1,0 +1,98 @@
+import { resolve } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { holdServer, readServerRecord, type ServerRecord } from '../../client/discovery.js';
+import { prepareHome } from '../../client/home.js';
+import { isRunning } from '../../client/server-process.js';
+import { LonghaulError, messageOf } from '../../core/errors.js';
+import { oneLine } from '../../core/text.js';
+import type { NoticeOptions } from './install.js';
+import { ensureServer } from './start.js';
+
+export { findTemporalBinary } from './binary.js';
+
+const WATCH_MS = 200;
+const RESTART_BACKOFF_MS = 2000;
+
+/** One user's share in the embedded server of a data folder. */
+export interface ServerLease {
+  readonly address: string;
+  readonly uiUrl: string;
+  /** Calls `listener` when the server has died and come back on another port. */
+  onMove(listener: (address: string) => void): void;
+  /** Stops the server if this was its last user. Synchronous and idempotent; it also runs when the process exits. */
+  release(): void;
+}
+
+/** Joins the server of a data folder, starting it if need be, and keeps it running until the lease is released. */
+export async function joinServer(folder: string, options: NoticeOptions = {}): Promise<ServerLease> {
+  const home = resolve(folder);
+  prepareHome(home);
+  let leave: (() => void) | undefined;
+  try {
+    leave = await holdServer(home);
+    return new Lease(home, await ensureServer(home, options), leave, options);
+  } catch (cause) {
+    leave?.();
+    if (cause instanceof LonghaulError) throw cause;
+    throw new LonghaulError(
+      'HOME_UNWRITABLE',
+      `Cannot use the data folder ${home} (${oneLine(messageOf(cause))}). Set LONGHAUL_HOME to a local folder that you can write to.`,
+      { cause },
+    );
+  }
+}
+
+class Lease implements ServerLease {
+  #server: ServerRecord;
+  readonly #leave: () => void;
+  readonly #listeners: ((address: string) => void)[] = [];
+  readonly #released = new AbortController();
+
+  constructor(home: string, server: ServerRecord, leave: () => void, options: NoticeOptions) {
+    this.#server = server;
+    this.#leave = leave;
+    void this.#watch(home, options);
+  }
+
+  get address(): string {
+    return this.#server.address;
+  }
+
+  get uiUrl(): string {
+    return this.#server.uiUrl;
+  }
+
+  onMove(listener: (address: string) => void): void {
+    this.#listeners.push(listener);
+  }
+
+  release(): void {
+    this.#released.abort();
+    this.#leave();
+  }
+
+  async #watch(home: string, options: NoticeOptions): Promise<void> {
+    const { signal } = this.#released;
+    let failing = false;
+    while (!signal.aborted) {
+      try {
+        await sleep(failing ? RESTART_BACKOFF_MS : WATCH_MS, undefined, { ref: false, signal });
+        // A folder that was deleted is not brought back.
+        if (isRunning(this.#server.pid) || !readServerRecord(home)) continue;
+        this.#follow(await ensureServer(home, { ...options, ref: false, signal }));
+        failing = false;
+      } catch (error) {
+        if (!failing && !signal.aborted) options.onNotice?.(`Still trying to restart Temporal. ${messageOf(error)}`);
+        failing = true;
+      }
+    }
+  }
+
+  #follow(server: ServerRecord): void {
+    const moved = server.address !== this.address;
+    this.#server = server;
+    if (!moved || this.#released.signal.aborted) return;
+    // Outside the watch, so that a listener's exception is not taken for a failed restart.
+    for (const listener of this.#listeners) queueMicrotask(() => listener(server.address));
+  }
+}

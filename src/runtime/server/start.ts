@@ -1,0 +1,156 @@
+import { spawn, type ChildProcess } from 'node:child_process';
+import { closeSync, existsSync, openSync, readFileSync, renameSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import {
+  findLiveServer,
+  readServerRecord,
+  serverMark,
+  writeServerRecord,
+  type ServerRecord,
+} from '../../client/discovery.js';
+import { waitForLock, type WaitOptions } from '../../client/file-lock.js';
+import { killIfRunsWith, runsWith } from '../../client/server-process.js';
+import { LonghaulError } from '../../core/errors.js';
+import { oneLine } from '../../core/text.js';
+import { binaryFor, serverVersionIn } from './binary.js';
+import { bareEnvironment } from './environment.js';
+import { DATABASE, logPath, olderLogPath } from './files.js';
+import type { NoticeOptions } from './install.js';
+import { anyPorts, LOOPBACK, preferredPorts, type Ports } from './ports.js';
+
+const BOOT_TIMEOUT_MS = 60_000;
+const PORT_ATTEMPTS = 4;
+const POLL_MS = 10;
+const BANNER = /UI: +http/;
+const PORT_TAKEN = /address already in use|only one usage of each socket address/i;
+
+const TUNING = [
+  '--sqlite-pragma=journal_mode=WAL',
+  '--sqlite-pragma=synchronous=FULL',
+  // The default rate limit makes every step about four times slower.
+  '--dynamic-config-value=history.transferProcessorMaxPollRPS=10000',
+  '--dynamic-config-value=system.enableActivityEagerExecution=true',
+  '--dynamic-config-value=frontend.enableServerVersionCheck=false',
+];
+
+/** Returns the folder's running server, which is started if there is none. The caller must hold the server. */
+export async function ensureServer(home: string, options: NoticeOptions & WaitOptions): Promise<ServerRecord> {
+  const unlock = await waitForLock(join(home, 'server-start.lock'), 'exclusive', options);
+  try {
+    return findLiveServer(home) ?? (await startServer(home, options));
+  } finally {
+    unlock();
+  }
+}
+
+async function startServer(home: string, options: NoticeOptions & WaitOptions): Promise<ServerRecord> {
+  const previous = await clearLeftovers(home, options);
+  const version = existsSync(join(home, DATABASE)) ? previous?.version : undefined;
+  const binary = await binaryFor(home, previous && version ? { ...previous.binary, version } : undefined, options);
+  let ports = await preferredPorts(previous, options);
+  for (let attempt = 1; ; attempt++) {
+    options.signal?.throwIfAborted();
+    const outcome = await boot(home, { binary, version }, ports, options);
+    if (typeof outcome !== 'string') return outcome;
+    // Another program can take a port between our probe and the server's bind.
+    if (attempt === PORT_ATTEMPTS || !PORT_TAKEN.test(readLog(home))) throw startFailure(home, binary.path, outcome);
+    await clearLeftovers(home, options);
+    ports = await anyPorts();
+  }
+}
+
+/** Ends a server whose starter died, and removes a database that was never finished: Temporal would not repair it. */
+async function clearLeftovers(home: string, wait: WaitOptions): Promise<ServerRecord | undefined> {
+  const record = readServerRecord(home);
+  if (!record) return undefined;
+  const mark = serverMark(home);
+  killIfRunsWith(record.pid, mark);
+  while (runsWith(record.pid, mark)) await sleep(POLL_MS, undefined, wait);
+  if (record.creating) {
+    for (const suffix of ['-wal', '-shm', '-journal', '']) rmSync(join(home, DATABASE + suffix), { force: true });
+  }
+  return record;
+}
+
+/** Resolves to the record of the ready server, or to how it failed. */
+async function boot(
+  home: string,
+  origin: Pick<ServerRecord, 'binary' | 'version'>,
+  ports: Ports,
+  { ref }: WaitOptions,
+): Promise<ServerRecord | string> {
+  const creating = !existsSync(join(home, DATABASE));
+  const mark = serverMark(home);
+  const server = spawnServer(home, origin.binary.path, ports, mark);
+  const { pid } = server;
+  if (pid === undefined) {
+    return new Promise((resolve) => server.once('error', (error) => resolve(`could not be run (${error.message})`)));
+  }
+  const found = { ...origin, pid, address: `${LOOPBACK}:${ports.grpc}`, uiUrl: `http://${LOOPBACK}:${ports.ui}` };
+  let ready: ServerRecord | undefined;
+  try {
+    writeServerRecord(home, { ...found, state: 'starting', creating });
+    spawnJanitor(home, pid, mark);
+    const deadline = performance.now() + BOOT_TIMEOUT_MS;
+    // No signal here: a start that has begun is finished for the other users.
+    for (; performance.now() < deadline; await sleep(POLL_MS, undefined, { ref })) {
+      const exit = server.signalCode ?? server.exitCode;
+      if (exit !== null) return `exited while starting (${typeof exit === 'number' ? `code ${exit}` : exit})`;
+      // An open port could be anyone's. The banner in this process's log proves that the ports are ours.
+      const log = readLog(home);
+      if (!BANNER.test(log)) continue;
+      const running: ServerRecord = { ...found, state: 'running', version: serverVersionIn(log) };
+      writeServerRecord(home, running);
+      ready = running;
+      return ready;
+    }
+    return `was not ready after ${BOOT_TIMEOUT_MS / 1000} s`;
+  } finally {
+    if (!ready) killIfRunsWith(pid, mark);
+  }
+}
+
+function spawnServer(home: string, binary: string, ports: Ports, mark: string): ChildProcess {
+  if (existsSync(logPath(home))) renameSync(logPath(home), olderLogPath(home));
+  // Append mode lets the janitor cut the file under the running server.
+  const log = openSync(logPath(home), 'a', 0o600);
+  // The database's name is relative because Temporal puts it in a URI unescaped, where `?`, `#` and `%` would break.
+  const where = [`--db-filename=${DATABASE}`, `--ip=${LOOPBACK}`, `--port=${ports.grpc}`, `--ui-port=${ports.ui}`];
+  try {
+    return detach(binary, ['server', 'start-dev', mark, ...where, ...TUNING], home, log);
+  } finally {
+    closeSync(log);
+  }
+}
+
+function spawnJanitor(home: string, pid: number, mark: string): void {
+  const script = fileURLToPath(new URL('janitor.js', import.meta.url));
+  // Without a janitor the server still works, and its last user still stops it.
+  detach(process.execPath, [script, home, String(pid), mark], home, 'ignore').on('error', () => {});
+}
+
+function detach(command: string, args: string[], cwd: string, output: number | 'ignore'): ChildProcess {
+  const env = bareEnvironment();
+  const child = spawn(command, args, {
+    cwd,
+    env,
+    detached: true,
+    windowsHide: true,
+    stdio: ['ignore', output, output],
+  });
+  child.unref();
+  return child;
+}
+
+const readLog = (home: string) => readFileSync(logPath(home), 'utf8');
+
+function startFailure(home: string, binary: string, outcome: string): LonghaulError {
+  const lines = readLog(home).trim().split('\n');
+  const said = oneLine(lines.find((line) => /^(error|panic)/i.test(line)) ?? lines.at(-1) ?? '', 300);
+  return new LonghaulError(
+    'SERVER_START_FAILED',
+    `The Temporal server ${binary} ${outcome}${said && `: ${said}`}. See ${logPath(home)}, then set LONGHAUL_TEMPORAL_BIN to a working Temporal CLI or LONGHAUL_HOME to another folder.`,
+  );
+}
