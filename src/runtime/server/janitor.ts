@@ -10,8 +10,7 @@ const ROUND_MS = 1000;
 const IDLE_ROUNDS = 15;
 const MAX_LOG_BYTES = 5 * 1024 * 1024;
 
-const [home, pidText, mark] = process.argv.slice(2) as [string, string, string];
-const pid = Number(pidText);
+const { home, pid, mark } = JSON.parse(process.argv[2]!) as { home: string; pid: number; mark: string };
 const isRecorded = () => readServerRecord(home)?.pid === pid;
 let idleRounds = 0;
 

@@ -127,8 +127,10 @@ function spawnServer(home: string, binary: string, ports: Ports, mark: string): 
 
 function spawnJanitor(home: string, pid: number, mark: string): void {
   const script = fileURLToPath(new URL('janitor.js', import.meta.url));
+  // As JSON, because Node takes a bare `--env-file` for its own option, even after the script's name.
+  const job = JSON.stringify({ home, pid, mark });
   // Without a janitor the server still works, and its last user still stops it.
-  detach(process.execPath, [script, home, String(pid), mark], home, 'ignore').on('error', () => {});
+  detach(process.execPath, [script, job], home, 'ignore').on('error', () => {});
 }
 
 function detach(command: string, args: string[], cwd: string, output: number | 'ignore'): ChildProcess {

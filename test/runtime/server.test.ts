@@ -1,0 +1,258 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import * as fs from 'node:fs';
+import { createServer } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { Client, Connection } from '@temporalio/client';
+import { afterAll, beforeAll, describe, test } from 'vitest';
+import { findLiveServer, readServerRecord, stopServer, writeServerRecord } from '../../src/client/discovery.js';
+import { isRunning } from '../../src/client/server-process.js';
+import { findTemporalBinary } from '../../src/runtime/server/index.js';
+
+// Holds two leases, prints what happens to them, and ends by itself when its input closes.
+const USER = `
+  import { joinServer } from '${new URL('../../dist/runtime/server/index.js', import.meta.url).href}';
+  const say = (event) => console.log(JSON.stringify(event));
+  const join = () => joinServer(process.argv[1], { onNotice: (notice) => say({ notice }) });
+  try {
+    const [spare, lease] = [await join(), await join()];
+    spare.release();
+    spare.release();
+    lease.onMove(() => say({ movedTo: lease.address }));
+    say({ address: lease.address, uiUrl: lease.uiUrl });
+    process.stdin.resume();
+  } catch ({ code, message }) {
+    say({ code, message });
+  }`;
+
+const root = fs.mkdtempSync(join(tmpdir(), 'longhaul-server-'));
+const cleanups = [];
+let temporal;
+
+beforeAll(async () => {
+  temporal = await findTemporalBinary();
+});
+
+afterAll(() => {
+  for (const cleanup of cleanups.reverse()) cleanup();
+  fs.rmSync(root, { recursive: true, force: true, maxRetries: 3 });
+});
+
+function folder(prefix = 'home-') {
+  const path = fs.mkdtempSync(join(root, prefix));
+  cleanups.push(() => stopServer(path));
+  return path;
+}
+
+function script(body, name = 'temporal') {
+  const path = join(folder('bin-'), name);
+  fs.writeFileSync(path, `#!/bin/sh\n${body}\n`, { mode: 0o755 });
+  return path;
+}
+
+/** A machine with no Temporal CLI. Its micromamba is ours, so nothing is downloaded. */
+function machineWithConda(body) {
+  const PATH = join(script(`PATH='${process.env.PATH}'\n${body}`, 'micromamba'), '..');
+  return { PATH, XDG_CACHE_HOME: folder('cache-'), LONGHAUL_TEMPORAL_BIN: '' };
+}
+
+function user(home, env = {}) {
+  const child = spawn(process.execPath, ['--input-type=module', '-e', USER, home], {
+    env: { ...process.env, LONGHAUL_TEMPORAL_BIN: temporal, ...env },
+    stdio: ['pipe', 'pipe', 'inherit'],
+  });
+  cleanups.push(() => child.kill('SIGKILL'));
+  const exited = once(child, 'exit');
+  const events = [];
+  const joined = new Promise<any>((resolve) => {
+    createInterface(child.stdout).on('line', (line) => {
+      const event = JSON.parse(line);
+      events.push(event);
+      if (event.address || event.code) resolve(event);
+    });
+  });
+  const leave = () => (child.stdin.end(), exited);
+  const crash = () => (child.kill('SIGKILL'), exited);
+  return { child, events, joined, leave, crash };
+}
+
+async function withClient(address, use) {
+  const connection = await Connection.connect({ address });
+  try {
+    return await use(new Client({ connection }));
+  } finally {
+    await connection.close();
+  }
+}
+
+const startWorkflow = (address) =>
+  withClient(address, (client) => client.workflow.start('any', { workflowId: 'kept', taskQueue: 'none' }));
+const workflowStatus = (address) =>
+  withClient(address, async (client) => (await client.workflow.getHandle('kept').describe()).status.name);
+const serverPid = (home) => readServerRecord(home).pid;
+const portOf = (address) => Number(address.split(':').at(-1));
+
+/** Resolves to whether the port is now ours. */
+function occupy(port) {
+  const server = createServer((socket) => socket.destroy());
+  cleanups.push(() => server.close());
+  return once(server.listen(port, '127.0.0.1'), 'listening').then(
+    () => true,
+    () => false,
+  );
+}
+
+describe.concurrent('the embedded server', () => {
+  test('outlives killed users for the next one, and is stopped when none comes', async ({ expect }) => {
+    const home = folder();
+    const first = user(home);
+    await first.joined;
+    const pid = serverPid(home);
+    await first.crash();
+
+    const second = user(home);
+    await second.joined;
+    expect(serverPid(home)).toBe(pid);
+    await second.crash();
+    expect(isRunning(pid)).toBe(true);
+
+    fs.appendFileSync(join(home, 'server.log'), Buffer.alloc(6_000_000, 'x'));
+    await expect.poll(() => fs.statSync(join(home, 'server.log')).size).toBeLessThan(1_000_000);
+    await expect.poll(() => isRunning(pid), { interval: 200, timeout: 45_000 }).toBe(false);
+  });
+
+  test('is shared by processes that start together, and stopped by the last to leave', async ({ expect }) => {
+    const home = folder('odd ?#%41-');
+    const secrets = { ANTHROPIC_API_KEY: 'sk-secret', TEMPORAL_API_KEY: 'sk-secret' };
+    const wrapper = script(`env > environment; exec '${temporal}' "$@"`);
+    const users = [1, 2, 3].map(() => user(home, { ...secrets, LONGHAUL_TEMPORAL_BIN: wrapper }));
+    const [lease, ...others] = await Promise.all(users.map(({ joined }) => joined));
+    expect(others).toEqual([lease, lease]);
+    expect(lease.address).toMatch(/^127\.0\.0\.1:/);
+    expect(fs.readFileSync(join(home, 'environment'), 'utf8')).not.toContain('sk-secret');
+    expect(fs.existsSync(join(home, 'temporal.db-wal'))).toBe(true);
+    expect((await fetch(lease.uiUrl)).status).toBe(200);
+
+    const pid = serverPid(home);
+    await users[0].leave();
+    await startWorkflow(lease.address);
+    expect(serverPid(home)).toBe(pid);
+    await Promise.all([users[1].leave(), users[2].leave()]);
+    expect(readServerRecord(home).state).toBe('stopped');
+    await expect.poll(() => isRunning(pid)).toBe(false);
+
+    // With no Temporal CLI on PATH, the folder still knows its own.
+    const later = user(home, machineWithConda('exit 1'));
+    expect(await workflowStatus((await later.joined).address)).toBe('RUNNING');
+    await later.leave();
+  });
+
+  test('is restarted by a survivor with nothing lost, on another port if its own is taken', async ({ expect }) => {
+    await occupy(7233);
+    const home = folder();
+    const survivor = user(home);
+    const { address } = await survivor.joined;
+    await startWorkflow(address);
+    const killServer = async () => {
+      const pid = serverPid(home);
+      process.kill(pid, 'SIGKILL');
+      await expect.poll(() => isRunning(pid)).toBe(false);
+    };
+    const restarted = async () => {
+      await expect.poll(() => findLiveServer(home)).toBeDefined();
+      return findLiveServer(home).address;
+    };
+
+    await killServer();
+    const second = await restarted();
+    // Any other test's server may take the default port while it is free.
+    expect(portOf(address) === 7233 || second === address).toBe(true);
+
+    survivor.child.kill('SIGSTOP');
+    await killServer();
+    await expect.poll(async () => (await occupy(portOf(second))) || portOf(second) === 7233).toBe(true);
+    survivor.child.kill('SIGCONT');
+    const third = await restarted();
+    expect(third).not.toBe(second);
+    await expect.poll(() => survivor.events.at(-1)).toEqual({ movedTo: third });
+    expect(await workflowStatus(third)).toBe('RUNNING');
+    await survivor.leave();
+  });
+
+  test('recovers from an interrupted first start and a lost port, and spares a reused pid', async ({ expect }) => {
+    const home = folder();
+    const bystander = spawn('sleep', ['120'], { detached: true });
+    cleanups.push(() => bystander.kill());
+    fs.writeFileSync(join(home, 'temporal.db'), '');
+    writeServerRecord(home, {
+      state: 'starting',
+      creating: true,
+      pid: bystander.pid,
+      address: '127.0.0.1:7233',
+      uiUrl: 'http://127.0.0.1:8233',
+      binary: { path: temporal, size: 0, mtimeMs: 0 },
+    });
+    const taken = createServer().listen(0, '127.0.0.1');
+    cleanups.push(() => taken.close());
+    await once(taken, 'listening');
+    const { port } = taken.address() as any;
+    const losesOnce = script(`[ -e tried ] || { touch tried; set -- "$@" --port=${port}; }; exec '${temporal}' "$@"`);
+
+    const next = user(home, { LONGHAUL_TEMPORAL_BIN: losesOnce });
+    await startWorkflow((await next.joined).address);
+    expect(fs.readFileSync(join(home, 'server.log.1'), 'utf8')).toContain('address already in use');
+    expect(isRunning(bystander.pid)).toBe(true);
+
+    const pid = serverPid(home);
+    await next.crash();
+    fs.renameSync(home, join(root, 'moved-away'));
+    fs.mkdirSync(home);
+    await expect.poll(() => isRunning(pid), { timeout: 10_000 }).toBe(false);
+  });
+
+  test('installs its binary once when two folders need it, and stays with that version', async ({ expect }) => {
+    const wrapper = script(`exec '${temporal}' "$@"`);
+    const machine = machineWithConda(
+      `echo "$@" >> "$XDG_CACHE_HOME/calls"; mkdir -p "$5/bin"; cp '${wrapper}' "$5/bin"`,
+    );
+    const home = folder();
+    const users = [user(home, machine), user(folder(), machine)];
+    const [one, two] = await Promise.all(users.map(({ joined }) => joined));
+    expect([one.code, two.code]).toEqual([undefined, undefined]);
+    expect(one.address).not.toBe(two.address);
+    expect(fs.readFileSync(join(machine.XDG_CACHE_HOME, 'calls'), 'utf8')).toMatch(
+      /^create .* --override-channels --channel conda-forge temporalio-cli\n$/,
+    );
+    expect(users.flatMap(({ events }) => events)).toContainEqual({ notice: expect.stringContaining('Installing') });
+    await Promise.all(users.map(({ leave }) => leave()));
+
+    const other = script('echo "temporal version 9.0.0 (Server 9.9.9, UI 9.0.0)"');
+    expect(await user(home, { LONGHAUL_TEMPORAL_BIN: other }).joined).toEqual({
+      code: 'SERVER_VERSION_MISMATCH',
+      message: expect.stringMatching(/made by Temporal Server \d.* has 9\.9\.9\. Set LONGHAUL_TEMPORAL_BIN/),
+    });
+  });
+
+  test('reports each failure in one line that names the fix', async ({ expect }) => {
+    const file = join(root, 'plain-file');
+    fs.writeFileSync(file, '');
+    const garbled = fs.mkdtempSync(join(root, 'garbled-'));
+    fs.writeFileSync(join(garbled, 'server.json'), '{\n');
+    const binary = (path) => ({ LONGHAUL_TEMPORAL_BIN: path });
+    const cases = [
+      [folder(), binary(join(root, 'absent')), 'SERVER_BINARY_INVALID', /absent.*unset it/],
+      [folder(), binary(file), 'SERVER_BINARY_INVALID', /not an executable/],
+      [folder(), binary(script('echo "Error: no luck"; exit 3')), 'SERVER_START_FAILED', /code 3.*no luck.*server.log/],
+      [folder(), machineWithConda('echo offline >&2; exit 1'), 'SERVER_INSTALL_FAILED', /offline.*put it on PATH/],
+      [join(file, 'home'), {}, 'HOME_UNWRITABLE', /Set LONGHAUL_HOME/],
+      [garbled, {}, 'SERVER_RECORD_INVALID', /Delete that file/],
+    ];
+    for (const [home, env, code, message] of cases) {
+      const failure = await user(home, env).joined;
+      expect(failure).toEqual({ code, message: expect.stringMatching(message) });
+      expect(failure.message).not.toContain('\n');
+    }
+  });
+});
