@@ -5,6 +5,8 @@ export const LIMITS = {
   idLength: 200,
   message: 32 * MB,
   toolResult: 32 * MB,
+  params: 16 * 1024,
+  nesting: 100,
   queuedOperations: 1000,
   callsPerReply: 256,
   callsInFlight: 32,

@@ -1,0 +1,98 @@
+import { LonghaulError, messageOf, ProviderError } from '../core/errors.js';
+import type { TurnEventBody } from '../core/events.js';
+import type { Message } from '../core/messages.js';
+import { redact } from '../core/secrets.js';
+import type { StreamInput } from '../core/steps.js';
+import { oneLine } from '../core/text.js';
+import { holdsStep, type Attempt } from '../stores/attempts.js';
+import type { Writer } from '../stores/sessions.js';
+import {
+  FinalFailure,
+  requireAgent,
+  RetryLater,
+  StepClosed,
+  type ActivityContext,
+  type HostedAgent,
+} from './context.js';
+import { EventWriter } from './event-writer.js';
+import { backoff, unlessAborted, watchSession } from './signals.js';
+
+/** How long a step rides out a provider's outage, unless `retry.maxAttempts` says otherwise. */
+const OUTAGE_MS = 65 * 60 * 1000;
+/** A step that takes this many workers with it is probably what kills them. */
+const MAX_LOST_WORKERS = 25;
+/** Some models think in silence for minutes, so each failure doubles the wait, up to eight times this. */
+const STALL_TIMEOUT_MS = 2 * 60 * 1000;
+
+export interface StreamAttempt {
+  agent: HostedAgent;
+  sessionId: string;
+  messages: Message[];
+  signal: AbortSignal;
+  stallTimeout: number;
+  /** No other attempt has it. */
+  idPrefix: string;
+  emit: (event: TurnEventBody) => void;
+}
+
+/** Runs one attempt of a step that talks to a model, as that step's only writer, and applies the retry rules. */
+export async function withAttempt<T>(
+  input: StreamInput,
+  context: ActivityContext,
+  work: (attempt: StreamAttempt) => Promise<T>,
+): Promise<T> {
+  const { store, conversations, dropped } = context;
+  const { session, turnId, step, dispatch } = input;
+  const attempt: Attempt = { session, turnId, step, dispatch, attempt: context.attempt };
+  await store.applyJournal(session, input.journal);
+  const [agent, messages] = await Promise.all([
+    requireAgent(context, session),
+    conversations.read(session, input.conversation),
+  ]);
+  const writer = await store.beginAttempt(attempt);
+  if (!writer) throw new StepClosed();
+
+  const controller = new AbortController();
+  const { signal } = controller;
+  const close = () => controller.abort(new StepClosed());
+  dropped.addEventListener('abort', close);
+  const unwatch = watchSession(store, session.id, (stored) => holdsStep(stored, attempt) || close());
+  const events = new EventWriter(
+    async (batch) => void ((await store.writeAttempt(attempt, batch)) || close()),
+    (error) => controller.abort(error),
+  );
+  try {
+    if (writer.losses > MAX_LOST_WORKERS) {
+      throw new FinalFailure('worker_lost', `${writer.losses} workers were lost while running this step.`);
+    }
+    const stallTimeout = agent.stallTimeout ?? STALL_TIMEOUT_MS * 2 ** Math.min(writer.failures, 3);
+    const idPrefix = `${step}.${writer.failures + writer.losses}`;
+    const working = work({ agent, sessionId: session.id, messages, signal, stallTimeout, idPrefix, emit: events.emit });
+    const result = await unlessAborted(signal, working);
+    await events.close();
+    signal.throwIfAborted();
+    return result;
+  } catch (error) {
+    await events.close();
+    signal.throwIfAborted();
+    const verdict = judge(error, agent, writer);
+    await store.failAttempt(attempt, verdict.message, verdict instanceof RetryLater ? verdict.delayMs : undefined);
+    throw verdict;
+  } finally {
+    unwatch();
+  }
+}
+
+function judge(error: unknown, { maxAttempts }: HostedAgent, writer: Writer): FinalFailure | RetryLater {
+  const message = oneLine(redact(messageOf(error)), 2000);
+  if (error instanceof FinalFailure || error instanceof LonghaulError) {
+    if (!(error instanceof ProviderError && error.retryable)) return new FinalFailure(error.code, message);
+  } else return new FinalFailure('error', message);
+
+  const attempts = writer.failures + 1;
+  const delay = Math.max(1, error.retryAfterMs ?? backoff(writer.failures));
+  const failingFor = Date.now() - (writer.failingSince ?? Date.now());
+  const exhausted = maxAttempts ? attempts >= maxAttempts : failingFor > OUTAGE_MS;
+  if (!exhausted) return new RetryLater(error.code, message, delay);
+  return new FinalFailure(error.code, attempts > 1 ? `${message} (${attempts} attempts)` : message);
+}

@@ -1,0 +1,79 @@
+import type { CompactionConfig, ContextUsage } from '../core/compaction.js';
+import type { SessionRef } from '../core/journal.js';
+import type { Message } from '../core/messages.js';
+import type { Provider, ProviderTool, RequestOptions, ToolSpec } from '../core/provider.js';
+import type { Store } from '../stores/store.js';
+import type { Tool } from '../tools/tool.js';
+import type { ConversationCache } from './conversations.js';
+
+/** An agent as activities need it. Every step reads it anew, so changes take effect in mid-turn. */
+export interface HostedAgent {
+  readonly provider: Provider;
+  readonly model: string;
+  readonly system?: string;
+  readonly requestOptions: RequestOptions;
+  readonly maxSteps: number;
+  readonly maxAttempts?: number;
+  readonly stallTimeout?: number;
+  readonly compaction?: CompactionConfig;
+  readonly providerTools: readonly ProviderTool[];
+  toolSpecs(): Promise<readonly ToolSpec[]>;
+  findTool(name: string): Promise<Tool | undefined>;
+  context(messages: readonly Message[]): ContextUsage;
+}
+
+export interface AgentSource {
+  /** Nothing means that this process does not host the session. A `FinalFailure` means that no process can. */
+  find(session: SessionRef): Promise<HostedAgent | undefined>;
+}
+
+export interface Services {
+  store: Store;
+  agents: AgentSource;
+  conversations: ConversationCache;
+  isRunning(sessionId: string): Promise<boolean>;
+}
+
+export interface ActivityContext extends Services {
+  /** Temporal's count, which includes lost workers. */
+  attempt: number;
+  /** Aborted when Temporal no longer wants this attempt's result. */
+  dropped: AbortSignal;
+}
+
+/** Ends an activity for good. The workflow reads the code and the message as the turn's failure. */
+export class FinalFailure extends Error {
+  readonly code: string;
+
+  constructor(code: string, message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/** Asks Temporal for another attempt after a delay. */
+export class RetryLater extends Error {
+  readonly code: string;
+  readonly delayMs: number;
+
+  constructor(code: string, message: string, delayMs: number) {
+    super(message);
+    this.code = code;
+    this.delayMs = delayMs;
+  }
+}
+
+/** The step was cancelled, or a later attempt has it. */
+export class StepClosed extends Error {
+  override name = 'AbortError';
+
+  constructor() {
+    super('The step was cancelled or taken over.');
+  }
+}
+
+export async function requireAgent({ agents }: Services, session: SessionRef): Promise<HostedAgent> {
+  const agent = await agents.find(session);
+  if (agent) return agent;
+  throw new RetryLater('not_hosted', 'No process hosts this session. Call resume() or send() on its Agent.', 1000);
+}

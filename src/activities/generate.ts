@@ -1,0 +1,63 @@
+import { ProviderError } from '../core/errors.js';
+import type { AssistantMessage, FinishReason } from '../core/messages.js';
+import type { ModelRequest, Provider, StreamEvent } from '../core/provider.js';
+import { ReplyBuilder } from '../core/reply.js';
+import { redact } from '../core/secrets.js';
+import type { Stats } from '../core/usage.js';
+import type { StreamAttempt } from './attempt.js';
+import { unlessAborted } from './signals.js';
+
+export interface Generated {
+  message: AssistantMessage;
+  callPartIds: string[];
+  usage: Stats;
+  detail?: string;
+}
+
+type Finish = Extract<StreamEvent, { type: 'finish' }>;
+
+/** Makes one model request, and fails if its stream goes silent or ends early. */
+export async function generate(
+  provider: Provider,
+  request: Omit<ModelRequest, 'signal'>,
+  attempt: Pick<StreamAttempt, 'signal' | 'stallTimeout' | 'idPrefix'> & Partial<Pick<StreamAttempt, 'emit'>>,
+): Promise<Generated> {
+  const stalled = new AbortController();
+  const signal = AbortSignal.any([attempt.signal, stalled.signal]);
+  const silence = `The model sent nothing for ${attempt.stallTimeout / 1000} s.`;
+  const timer = setTimeout(() => stalled.abort(new ProviderError('stalled', silence)), attempt.stallTimeout);
+  const reply = new ReplyBuilder(attempt.idPrefix, attempt.emit);
+
+  const read = async (): Promise<Finish> => {
+    let finish: Finish | undefined;
+    for await (const event of provider.stream({ ...request, signal })) {
+      signal.throwIfAborted();
+      timer.refresh();
+      if (event.type === 'finish') finish = event;
+      else reply.add(event);
+    }
+    if (!finish) throw new ProviderError('cut_stream', "The model's stream ended before its last event.");
+    return finish;
+  };
+  const {
+    reason,
+    usage = { in: 0, out: 0 },
+    detail,
+  } = await unlessAborted(signal, read()).finally(() => clearTimeout(timer));
+
+  const { content, callPartIds } = reply.finish();
+  const source = { provider: provider.name ?? 'custom', model: request.model };
+  const finishReason = reconcile(reason, callPartIds.length > 0);
+  return {
+    message: { role: 'assistant', id: crypto.randomUUID(), ...source, content, finishReason },
+    callPartIds,
+    usage: { ...usage, breakdown: [{ ...source, ...usage }] },
+    detail: detail && redact(detail),
+  };
+}
+
+/** Servers disagree on the reason that goes with tool calls, so for a normal ending the content decides. */
+function reconcile(reason: FinishReason, hasCalls: boolean): FinishReason {
+  if (hasCalls && (reason === 'end_turn' || reason === 'pause_turn')) return 'tool_use';
+  return !hasCalls && reason === 'tool_use' ? 'end_turn' : reason;
+}

@@ -1,0 +1,47 @@
+import { LonghaulError, messageOf } from '../core/errors.js';
+import { redact } from '../core/secrets.js';
+import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.js';
+import { oneLine } from '../core/text.js';
+import { compactConversation } from './compaction.js';
+import { FinalFailure, RetryLater, StepClosed, type ActivityContext } from './context.js';
+import { modelStep } from './model-step.js';
+import { admitSend, interruptStep, openSession, saveSession } from './session.js';
+import { callTool, callToolLocally } from './tool-call.js';
+
+type Activities = {
+  [Name in ActivityName]: (input: ActivityInput<Name>, context: ActivityContext) => Promise<ActivityOutput<Name>>;
+};
+
+const activities: Activities = {
+  openSession,
+  admitSend,
+  modelStep,
+  compactConversation,
+  callTool,
+  callToolLocally,
+  interruptStep,
+  saveSession,
+};
+
+export const ACTIVITY_NAMES = Object.keys(activities) as ActivityName[];
+
+/** Plain data, so that it can cross to the thread that talks to Temporal. No stack or cause, which could hold secrets. */
+export type ActivityEnding =
+  | { type: 'done'; value: unknown }
+  | { type: 'closed' | 'failed'; code: string; message: string; final?: boolean; delayMs?: number };
+
+export async function runActivity<Name extends ActivityName>(
+  name: Name,
+  input: ActivityInput<Name>,
+  context: ActivityContext,
+): Promise<ActivityEnding> {
+  try {
+    return { type: 'done', value: await activities[name](input, context) };
+  } catch (error) {
+    const message = oneLine(redact(messageOf(error)), 2000);
+    if (error instanceof StepClosed) return { type: 'closed', code: 'step_closed', message };
+    if (error instanceof FinalFailure) return { type: 'failed', code: error.code, message, final: true };
+    if (error instanceof RetryLater) return { type: 'failed', code: error.code, message, delayMs: error.delayMs };
+    return { type: 'failed', code: error instanceof LonghaulError ? error.code : 'worker_error', message };
+  }
+}

@@ -1,0 +1,88 @@
+import type { CompactionTrigger } from '../core/compaction.js';
+import { ProviderError } from '../core/errors.js';
+import { toolCallsOf, type Message } from '../core/messages.js';
+import type { RequestOptions } from '../core/provider.js';
+import type { CallPlan, ModelInput, ModelResult } from '../core/steps.js';
+import { timeoutOf } from '../tools/tool.js';
+import { withAttempt, type StreamAttempt } from './attempt.js';
+import { FinalFailure, type ActivityContext, type HostedAgent } from './context.js';
+import { generate, type Generated } from './generate.js';
+
+export function modelStep(input: ModelInput, context: ActivityContext): Promise<ModelResult> {
+  return withAttempt(input, context, async (attempt) => {
+    const { agent, messages } = attempt;
+    const tools = await agent.toolSpecs();
+
+    const trigger = input.stepsTaken === 0 ? 'beforeTurn' : 'betweenSteps';
+    const candidate = trigger === 'beforeTurn' ? messages.slice(0, -1) : messages;
+    if (!input.compacted.length && wantsCompaction(agent, trigger, candidate)) return { type: 'compact', trigger };
+
+    const options = mergeOptions(agent.requestOptions, input.options);
+    const { provider, model, system, providerTools } = agent;
+    const request = { ...options, model, system, messages, tools, providerTools, sessionId: input.session.id };
+    try {
+      return await describeReply(await generate(provider, request, attempt), input, attempt, options);
+    } catch (error) {
+      if (!(error instanceof ProviderError && error.code === 'context_overflow')) throw error;
+      return recoverFromOverflow(error, agent, input);
+    }
+  });
+}
+
+function mergeOptions(defaults: RequestOptions, overrides: RequestOptions = {}): RequestOptions {
+  const merged = { ...defaults, ...overrides };
+  if (overrides.providerOptions) merged.providerOptions = { ...defaults.providerOptions, ...overrides.providerOptions };
+  return merged;
+}
+
+function wantsCompaction(
+  agent: HostedAgent,
+  trigger: Exclude<CompactionTrigger, 'manual'>,
+  messages: Message[],
+): boolean {
+  const { compaction } = agent;
+  if (!compaction?.triggers?.[trigger] || !messages.length) return false;
+  return (
+    compaction.shouldCompactOnTrigger?.({ messages: [...messages] }, { usage: agent.context(messages), trigger }) ??
+    true
+  );
+}
+
+function recoverFromOverflow(error: ProviderError, { compaction }: HostedAgent, input: ModelInput): ModelResult {
+  const enabled = compaction && compaction.triggers?.overflow !== false;
+  if (enabled && !input.compacted.includes('overflow')) return { type: 'compact', trigger: 'overflow' };
+  const advice = enabled
+    ? 'Compaction did not make the conversation small enough.'
+    : 'Call setCompaction(promptCompactor()) so that the conversation is summarised when it gets too long.';
+  throw new FinalFailure('context_overflow', `${error.message} ${advice}`);
+}
+
+async function describeReply(
+  { message, callPartIds, usage, detail }: Generated,
+  input: ModelInput,
+  { agent, messages }: StreamAttempt,
+  options: RequestOptions,
+): Promise<ModelResult> {
+  const calls = await Promise.all(
+    toolCallsOf(message).map(async ({ name }, position): Promise<CallPlan> => {
+      const tool = await agent.findTool(name);
+      return {
+        partId: callPartIds[position]!,
+        timeout: timeoutOf(tool),
+        idempotent: tool?.idempotent,
+        local: tool?.local,
+      };
+    }),
+  );
+  const endsWell = message.finishReason === 'end_turn' || message.finishReason === 'refusal';
+  return {
+    type: 'reply',
+    message,
+    usage,
+    calls,
+    detail,
+    sequential: options.parallelToolCalls === false || undefined,
+    lastStep: input.stepsTaken + 1 >= agent.maxSteps || undefined,
+    compactAfter: (endsWell && wantsCompaction(agent, 'afterTurn', [...messages, message])) || undefined,
+  };
+}

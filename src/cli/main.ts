@@ -1,0 +1,34 @@
+#!/usr/bin/env node
+import { createRequire } from 'node:module';
+import { Command } from 'commander';
+import { messageOf } from '../core/errors.js';
+import { plain } from './terminal.js';
+
+const { version, description } = createRequire(import.meta.url)('../../package.json') as Record<string, string>;
+
+// Commands load when they run, so that --help does not wait for the Temporal SDK.
+const program = new Command('longhaul').description(description!).version(version!).showHelpAfterError('See --help.');
+
+program
+  .command('run')
+  .description('run a task and stream the answer; with --session and no task, carry on an unfinished one')
+  .argument('[task]', 'what the agent should do')
+  .option('-m, --model <provider/model>', 'such as anthropic/claude-sonnet-5-6 (default: LONGHAUL_MODEL)')
+  .option('--base-url <url>', "another server that speaks the provider's API")
+  .option('-s, --session <id>', 'continue this session, or start it under this id')
+  .action(async (task, options) => (await import('./run.js')).run(task, options));
+
+program
+  .command('ui')
+  .description('serve the Temporal UI on the data folder, until Ctrl-C')
+  .action(async () => (await import('./ui.js')).ui());
+
+// A reader such as `head` may leave early.
+process.stdout.on('error', () => process.exit(141));
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  console.error(`longhaul: ${plain(messageOf(error))}`);
+  process.exitCode = 1;
+}

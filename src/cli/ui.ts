@@ -1,0 +1,20 @@
+import { keepAlive } from '../client/keep-alive.js';
+import { LonghaulError } from '../core/errors.js';
+import { Runtime } from '../runtime/runtime.js';
+import { note } from './terminal.js';
+
+export async function ui(): Promise<void> {
+  const runtime = Runtime.for();
+  runtime.onNotice = note;
+  const server = await runtime.server();
+  if (!server) {
+    const message =
+      "TEMPORAL_ADDRESS is set, so sessions are in that cluster's own UI. Unset it to see the data folder.";
+    throw new LonghaulError('INVALID_OPTION', message);
+  }
+  // The UI's queries and signals need a worker to answer them.
+  await runtime.temporal();
+  console.log(`Temporal UI:     ${server.uiUrl}\nTemporal server: ${server.address}`);
+  note('Press Ctrl-C to stop.');
+  await keepAlive(() => new Promise((resolve) => process.once('SIGINT', resolve).once('SIGTERM', resolve)));
+}

@@ -1,0 +1,106 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Client } from '@temporalio/client';
+import { LonghaulError, messageOf } from '../core/errors.js';
+import { keepSecret } from '../core/secrets.js';
+import { oneLine } from '../core/text.js';
+import { openStore, type Store } from '../stores/store.js';
+import { prepareHome } from './home.js';
+import type { Settings } from './settings.js';
+
+/** What a session client works through. Each part starts on first use. */
+export interface Backend {
+  readonly settings: Settings;
+  store(): Promise<Store>;
+  temporal(): Promise<Client>;
+}
+
+/** The options that the client's connection and the worker's have in common. */
+export interface ConnectionOptions {
+  address: string;
+  apiKey?: string;
+  tls?:
+    | false
+    | {
+        serverNameOverride?: string;
+        serverRootCACertificate?: Uint8Array;
+        clientCertPair?: { crt: Uint8Array; key: Uint8Array };
+      };
+}
+
+function readPem(name: string): Uint8Array | undefined {
+  const { [`${name}_DATA`]: data, [`${name}_PATH`]: path } = process.env;
+  try {
+    return data ? Buffer.from(data) : path ? readFileSync(path) : undefined;
+  } catch (cause) {
+    throw new LonghaulError('INVALID_OPTION', `Cannot read ${name}_PATH: ${messageOf(cause)}`, { cause });
+  }
+}
+
+/** For an existing cluster, from the variables that Temporal's own tools read. */
+export function clusterOptions(address: string): ConnectionOptions {
+  const { TEMPORAL_API_KEY, TEMPORAL_TLS, TEMPORAL_TLS_SERVER_NAME } = process.env;
+  const apiKey = TEMPORAL_API_KEY || undefined;
+  keepSecret(apiKey);
+  const [crt, key, ca] = ['CLIENT_CERT', 'CLIENT_KEY', 'SERVER_CA_CERT'].map((name) => readPem(`TEMPORAL_TLS_${name}`));
+  if (!crt !== !key) {
+    throw new LonghaulError(
+      'INVALID_OPTION',
+      'Set both TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH.',
+    );
+  }
+  const secure = TEMPORAL_TLS ? /^(1|true)$/i.test(TEMPORAL_TLS) : !!(apiKey ?? crt ?? ca ?? TEMPORAL_TLS_SERVER_NAME);
+  const tls = secure && {
+    serverNameOverride: TEMPORAL_TLS_SERVER_NAME || undefined,
+    serverRootCACertificate: ca,
+    clientCertPair: crt && key && { crt, key },
+  };
+  return { address, apiKey, tls };
+}
+
+export async function connectTemporal(options: ConnectionOptions, namespace: string, store: Store): Promise<Client> {
+  const [{ Client, Connection }, { createDataConverter }] = await loadTemporalClient();
+  let connection;
+  try {
+    connection = Connection.lazy({ ...options, connectTimeout: '4s' });
+    await connection.ensureConnected();
+    await connection.workflowService.describeNamespace({ namespace });
+  } catch (cause) {
+    await connection?.close();
+    throw new LonghaulError(
+      'TEMPORAL_UNREACHABLE',
+      `Cannot use Temporal at ${options.address}, namespace "${namespace}" (${oneLine(messageOf(cause))}). ` +
+        'Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE, or unset them to use the embedded server.',
+      { cause },
+    );
+  }
+  return new Client({
+    connection,
+    namespace,
+    dataConverter: createDataConverter(store),
+    workflow: { queryRejectCondition: 'NOT_OPEN' },
+  });
+}
+
+export const loadTemporalClient = () => Promise.all([import('@temporalio/client'), import('./data-converter.js')]);
+
+export async function openConfiguredStore({ store, home }: Settings): Promise<Store> {
+  if (!store) prepareHome(home);
+  return openStore(store ?? join(home, 'store.db'));
+}
+
+/** Shares one start among its callers. After a failure, or `reset`, the next call starts again. */
+export function lazily<T>(start: () => Promise<T>): { (): Promise<T>; reset(): Promise<T> | undefined } {
+  let started: Promise<T> | undefined;
+  const reset = () => {
+    const before = started;
+    started = undefined;
+    return before;
+  };
+  const get = () =>
+    (started ??= start().catch((error: unknown) => {
+      started = undefined;
+      throw error;
+    }));
+  return Object.assign(get, { reset });
+}

@@ -1,0 +1,147 @@
+import { AsyncResource } from 'node:async_hooks';
+import { LonghaulError, messageOf } from '../core/errors.js';
+import type { SessionEvent } from '../core/events.js';
+import type { OperationList } from '../core/protocol.js';
+import type { StoredOutcome } from '../stores/archive.js';
+import type { Store } from '../stores/store.js';
+import type { WorkflowLink } from './workflow-link.js';
+
+interface Waiter {
+  id: string;
+  fingerprint?: string;
+  resolve(outcome: StoredOutcome): void;
+  reject(error: unknown): void;
+}
+
+const FIRST_CHECK_MS = 1000;
+const SLOWEST_CHECK_MS = 30_000;
+const STORE_RETRY_MS = 500;
+
+// Listeners must not inherit the context of whichever tool call happened to write an event.
+const outsideAnyCall = new AsyncResource('longhaul');
+
+export const idConflict = (id: string): LonghaulError =>
+  new LonghaulError('SEND_ID_CONFLICT', `The id "${id}" was already used for a different message. Choose a new id.`);
+
+/** Follows one session in the store. It delivers a turn's events, in order, before that turn's outcome. */
+export class Follower {
+  readonly #sessionId: string;
+  readonly #link: WorkflowLink;
+  readonly #deliver: (event: SessionEvent) => void;
+  readonly #waiters = new Set<Waiter>();
+  #following?: { store: Store; offset: number; unwatch(): void };
+  #hasEvents = false;
+  #hasOutcomes = false;
+  #pumping = false;
+  #check?: NodeJS.Timeout;
+
+  constructor(sessionId: string, link: WorkflowLink, deliver: (event: SessionEvent) => void) {
+    this.#sessionId = sessionId;
+    this.#link = link;
+    this.#deliver = deliver;
+  }
+
+  /** Starts from the present end of the log, unless it is following already. */
+  async start(store: Store): Promise<void> {
+    if (this.#following) return;
+    const id = this.#sessionId;
+    const offset = (await store.session(id))?.nextOffset ?? 0;
+    const stops = [
+      store.watch('events', id, () => this.#wake(false)),
+      store.watch('control', id, () => this.#wake(true)),
+    ];
+    this.#following = { store, offset, unwatch: () => stops.forEach((stop) => stop()) };
+    this.#wake(false);
+  }
+
+  stop(): void {
+    this.#following?.unwatch();
+    this.#following = undefined;
+  }
+
+  /** Waits for an operation that the workflow has accepted. */
+  outcomeOf(id: string, fingerprint?: string): Promise<StoredOutcome> {
+    return new Promise((resolve, reject) => {
+      this.#waiters.add({ id, fingerprint, resolve, reject });
+      this.#scheduleCheck(FIRST_CHECK_MS);
+      this.#wake(true);
+    });
+  }
+
+  #wake(outcomes: boolean): void {
+    this.#hasEvents = true;
+    this.#hasOutcomes ||= outcomes;
+    if (!this.#pumping) void outsideAnyCall.runInAsyncScope(() => this.#pump());
+  }
+
+  async #pump(): Promise<void> {
+    this.#pumping = true;
+    try {
+      while (this.#hasEvents && this.#following) {
+        const following = this.#following;
+        const ids = this.#hasOutcomes ? [...this.#waiters].map(({ id }) => id) : [];
+        this.#hasEvents = this.#hasOutcomes = false;
+        const outcomes = ids.length ? await following.store.outcomes(this.#sessionId, ids) : [];
+        for (let events; (events = await following.store.events(this.#sessionId, following.offset)).length;) {
+          following.offset += events.length;
+          events.forEach(this.#deliver);
+        }
+        for (const outcome of outcomes) this.#settle(outcome);
+      }
+    } catch {
+      setTimeout(() => this.#wake(true), STORE_RETRY_MS).unref();
+    }
+    this.#pumping = false;
+  }
+
+  #settle(outcome: StoredOutcome): void {
+    for (const waiter of this.#waiters) {
+      if (waiter.id !== outcome.id) continue;
+      if (conflicts(waiter, outcome)) waiter.reject(idConflict(waiter.id));
+      else waiter.resolve(outcome);
+      this.#waiters.delete(waiter);
+    }
+    if (!this.#waiters.size) clearTimeout(this.#check);
+  }
+
+  #scheduleCheck(delay: number): void {
+    clearTimeout(this.#check);
+    this.#check = setTimeout(async () => {
+      // While Temporal or the store is unreachable nothing is known, and the session may well be fine.
+      await this.#checkWorkflow().catch(() => {});
+      if (this.#waiters.size) this.#scheduleCheck(Math.min(delay * 2, SLOWEST_CHECK_MS));
+    }, delay).unref();
+  }
+
+  /** A terminated workflow writes no outcome, so waiting on the store alone could last for ever. */
+  async #checkWorkflow(): Promise<void> {
+    const waiters = [...this.#waiters];
+    const list = await this.#link.query<OperationList>('operations');
+    const ids = waiters.map(({ id }) => id);
+    const stored = (await this.#following?.store.outcomes(this.#sessionId, ids)) ?? [];
+    for (const waiter of waiters) {
+      const pending = list?.pending.find(({ id }) => id === waiter.id);
+      const known = pending ?? (list?.finished.includes(waiter.id) || stored.some(({ id }) => id === waiter.id));
+      if (known && !(pending && conflicts(waiter, pending))) continue;
+      const gone = `The workflow of session "${this.#sessionId}" ended before "${waiter.id}" did. The next send revives it.`;
+      waiter.reject(known ? idConflict(waiter.id) : new LonghaulError('SESSION_GONE', gone));
+      this.#waiters.delete(waiter);
+    }
+    this.#wake(true);
+  }
+}
+
+/** An outcome with no fingerprint is a refusal, which stands whatever the message was. */
+function conflicts(waiter: Waiter, known: { fingerprint?: string; outcome?: { ok: boolean } }): boolean {
+  const isRefusal = !known.fingerprint && known.outcome?.ok === false;
+  return waiter.fingerprint !== known.fingerprint && !isRefusal;
+}
+
+/** A listener that throws must not keep the others, or the turn's result, from their events. */
+export function callListener<Event>(listener: (event: Event) => void, event: Event): void {
+  try {
+    listener(event);
+  } catch (error) {
+    process.emitWarning(`An event listener threw: ${messageOf(error)}`, 'LonghaulWarning');
+  }
+}

@@ -1,0 +1,90 @@
+import { LonghaulError } from '../core/errors.js';
+import type { Turn } from '../core/events.js';
+import type { Failure, StopReason } from '../core/protocol.js';
+import { Transcript } from '../core/transcript.js';
+import { noUsage, type Stats } from '../core/usage.js';
+import type { StoredOutcome } from '../stores/archive.js';
+import type { Store } from '../stores/store.js';
+
+export interface AgentFailure {
+  kind: 'model' | 'tool' | 'parse';
+  /** Stable, such as `max_steps`, `timeout`, `context_overflow`, `auth` or `quota`. */
+  code: string;
+  message: string;
+  error: { type: string; message: string };
+  toolName?: string;
+}
+
+export interface AgentResult<T = string> {
+  ok: true;
+  response: T;
+  error?: undefined;
+  stopReason: StopReason;
+  turn: Turn;
+  usage: Stats;
+}
+
+export interface AgentErrorResult {
+  ok: false;
+  response?: undefined;
+  error: AgentFailure;
+  stopReason?: StopReason;
+  turn: Turn | undefined;
+  usage: Stats;
+}
+
+export interface AgentHandle<T = string> {
+  readonly id: string;
+  /** Rejects with `AgentAbortError` after a cancel or a clear. A failed turn resolves, with `ok: false`. */
+  readonly final: Promise<AgentResult<T> | AgentErrorResult>;
+  cancel(reason?: unknown): void;
+}
+
+/** An operation was cancelled (code `CANCELLED`) or cleared from the queue (code `CLEARED`). */
+export class AgentAbortError extends LonghaulError {
+  override name = 'AbortError';
+  readonly reason: unknown;
+  /** What the turn had done, if it had begun. */
+  readonly turn: Turn | undefined;
+  readonly usage: Stats;
+
+  constructor(code: string, message: string, state: { reason?: unknown; turn?: Turn; usage?: Stats } = {}) {
+    super(code, message);
+    this.reason = state.reason;
+    this.turn = state.turn;
+    this.usage = state.usage ?? noUsage();
+  }
+}
+
+async function readTurn(store: Store, sessionId: string, { id, events }: StoredOutcome): Promise<Turn | undefined> {
+  const transcript = new Transcript();
+  for (let offset = events?.from ?? 0; events && offset < events.to;) {
+    const page = await store.events(sessionId, offset);
+    if (!page.length) break;
+    offset += page.length;
+    for (const event of page) if (event.offset < events.to) transcript.apply(event);
+  }
+  return transcript.getTurn(id);
+}
+
+/** The library's form of an outcome. Throws if the operation was aborted. */
+export async function toResult<T>(
+  store: Store,
+  sessionId: string,
+  stored: StoredOutcome,
+  reason?: unknown,
+): Promise<AgentResult<T> | AgentErrorResult> {
+  const { outcome } = stored;
+  const { usage, stopReason } = outcome;
+  const turn = await readTurn(store, sessionId, stored);
+  if (outcome.ok) return { ok: true, response: outcome.response as T, stopReason: stopReason!, turn: turn!, usage };
+  const { kind, code, message, ...rest }: Failure = outcome.error;
+  if (kind === 'abort') throw new AgentAbortError(code.toUpperCase(), message, { reason, turn, usage });
+  return {
+    ok: false,
+    error: { kind, code, message, error: { type: code, message }, ...rest },
+    stopReason,
+    turn,
+    usage,
+  };
+}

@@ -1,0 +1,245 @@
+import { randomUUID } from 'node:crypto';
+import { LonghaulError, messageOf } from '../core/errors.js';
+import type { SessionEvent } from '../core/events.js';
+import { fingerprint, type Json } from '../core/json.js';
+import { idProblem } from '../core/limits.js';
+import type { AgentSession } from '../core/messages.js';
+import type { ConversationVersion, OperationList, SendRequest, SessionStatus } from '../core/protocol.js';
+import { guardedPartsOf, parseSend } from '../core/requests.js';
+import { noUsage } from '../core/usage.js';
+import type { StoredOutcome } from '../stores/archive.js';
+import type { Store } from '../stores/store.js';
+import { runningCall } from '../tools/tool.js';
+import type { Backend } from './connection.js';
+import { streamEvents, type EventsOptions } from './event-stream.js';
+import { callListener, Follower } from './follower.js';
+import { keepAlive } from './keep-alive.js';
+import { AgentAbortError, toResult, type AgentHandle } from './results.js';
+import { sealOf } from './seal.js';
+import { WorkflowLink } from './workflow-link.js';
+
+/** What an inline agent adds to a session client. */
+export interface LocalHost {
+  /** Makes this process ready to run the session, and returns its activity queue. */
+  attach(store: Store): Promise<string>;
+  /** Called before any result is handed out. */
+  refresh(store: Store): Promise<void>;
+}
+
+export type SessionOwner = { agent?: string; params?: Json; host?: undefined } | { host: LocalHost };
+
+/** Sends the operation's signal. Returns false if there is no workflow to wait for. */
+type Submit = (store: Store) => Promise<boolean>;
+
+/** Drives one session from any process. `Agent`, the CLI and remote callers all go through it. */
+export class SessionClient {
+  readonly id: string;
+  readonly #backend: Backend;
+  readonly #owner: SessionOwner;
+  readonly #link: WorkflowLink;
+  readonly #follower: Follower;
+  readonly #listeners: Set<(event: SessionEvent) => void>;
+  /** This object's sends whose turns have not been seen to end, oldest first. */
+  readonly #liveSends = new Set<string>();
+  #lastCall: Promise<unknown> = Promise.resolve();
+  #operations = 0;
+  #attached = false;
+
+  constructor(backend: Backend, id: string, owner: SessionOwner, listeners = new Set<(event: SessionEvent) => void>()) {
+    if (idProblem(id)) throw new LonghaulError('INVALID_OPTION', `The session id ${idProblem(id)}.`);
+    this.id = id;
+    this.#backend = backend;
+    this.#owner = owner;
+    this.#listeners = listeners;
+    this.#link = new WorkflowLink(backend, id);
+    this.#follower = new Follower(id, this.#link, (event) => {
+      if (event.type === 'turn:end') this.#liveSends.delete(event.turnId);
+      for (const listener of listeners) callListener(listener, event);
+    });
+  }
+
+  get isIdle(): boolean {
+    return this.#operations === 0;
+  }
+
+  send<T>(input: SendRequest, signal?: AbortSignal): AgentHandle<T> {
+    const request = parseSend(input);
+    if (typeof request === 'string') throw new LonghaulError('INVALID_MESSAGE', `Cannot send: ${request}.`);
+    // Through JSON, so that the caller may change its objects afterwards and the fingerprints agree.
+    const send = { ...(JSON.parse(JSON.stringify(request)) as SendRequest), id: request.id ?? randomUUID() };
+    return this.#handle(send.id, fingerprint(send.message), signal, async (store) => {
+      const [finished] = request.id ? await store.outcomes(this.id, [send.id]) : [];
+      if (finished && (await store.session(this.id))?.state !== 'running') return true;
+      const guarded = this.#owner.host && guardedPartsOf(send);
+      const seal = guarded && sealOf(store, this.id, send.id, guarded);
+      return this.#start(store, 'send', { ...send, seal, generatedId: !request.id });
+    });
+  }
+
+  async compact({ signal }: { signal?: AbortSignal } = {}): Promise<boolean> {
+    this.#refuseFromOwnTool('compact');
+    const id = randomUUID();
+    const result = await this.#handle<boolean>(id, undefined, signal, (store) => this.#start(store, 'compact', { id }))
+      .final;
+    if (result.ok) return result.response;
+    throw new LonghaulError(result.error.code, `Compaction failed: ${result.error.message}`);
+  }
+
+  async resume(): Promise<AgentHandle<unknown>[]> {
+    let handles: AgentHandle<unknown>[] = [];
+    await this.#operate(async (store) => {
+      const attachment = await this.#attach(store);
+      // Asked first, or a turn could finish between the two and be missed.
+      const { pending = [] } = (await this.#link.query<OperationList>('operations')) ?? {};
+      if (attachment.host) await this.#link.signalWithStart('attach', attachment, {});
+      const sends = pending.filter(({ type }) => type === 'send');
+      handles = sends.map(({ id, fingerprint }) => this.#handle(id, fingerprint, undefined, async () => true));
+      return false;
+    });
+    return handles;
+  }
+
+  async stop(): Promise<boolean> {
+    const [turn] = this.#liveSends;
+    return ((await this.#ask('stop', { turn })) as boolean | undefined) ?? false;
+  }
+
+  async clear(): Promise<number> {
+    return ((await this.#ask('clear')) as number | undefined) ?? 0;
+  }
+
+  /** Cancels an operation by id, or the active one. */
+  async cancel(id?: string, reason?: unknown): Promise<void> {
+    const text = reason === undefined ? undefined : messageOf(reason);
+    await this.#operate((store) => this.#signal(store, 'cancel', { id, reason: text }).then(() => false));
+  }
+
+  async snapshot(): Promise<AgentSession> {
+    this.#refuseFromOwnTool('snapshot');
+    const checkpoint = (await this.#ask('checkpoint')) as ConversationVersion | undefined;
+    const store = await this.#backend.store();
+    const version = checkpoint ?? (await store.session(this.id));
+    return { sessionId: this.id, messages: version ? await store.conversation(this.id, version) : [] };
+  }
+
+  async status(): Promise<SessionStatus> {
+    let status!: SessionStatus;
+    await this.#operate(async (store) => {
+      const live = (await this.#mayBeRunning(store)) && (await this.#link.query<SessionStatus>('status'));
+      const stored = live ? undefined : await store.session(this.id);
+      const state = stored?.incarnation ? 'closed' : 'idle';
+      status = live || { state, queued: 0, pendingApprovals: [], usage: stored?.usage ?? noUsage() };
+      return false;
+    });
+    return status;
+  }
+
+  on(listener: (event: SessionEvent) => void): () => void {
+    const entry = (event: SessionEvent) => listener(event);
+    this.#listeners.add(entry);
+    return () => void this.#listeners.delete(entry);
+  }
+
+  events(options?: EventsOptions): AsyncGenerator<SessionEvent, void> {
+    return streamEvents(() => this.#backend.store(), this.id, options);
+  }
+
+  /** Ends the workflow once its queue is empty. Whoever has sent to it waits for that. */
+  async close(): Promise<void> {
+    this.#refuseFromOwnTool('close');
+    const closing = await this.#ask('close');
+    if (closing && this.#attached) await keepAlive(() => this.#link.ended());
+    this.release();
+  }
+
+  /** Stops following the session, unless something still waits on it. */
+  release(): void {
+    if (!this.isIdle) return;
+    this.#follower.stop();
+    this.#attached = false;
+  }
+
+  #handle<T>(id: string, print: string | undefined, signal: AbortSignal | undefined, submit: Submit): AgentHandle<T> {
+    let cancelled: { reason: unknown } | undefined;
+    let settled = false;
+    const cancel = (reason?: unknown) => {
+      if (cancelled || settled) return;
+      cancelled = { reason };
+      this.cancel(id, reason).catch((error: unknown) => process.emitWarning(messageOf(error), 'LonghaulWarning'));
+    };
+    const onAbort = () => cancel(signal!.reason);
+    if (print) this.#liveSends.add(id);
+    const final = this.#operate((store) => (cancelled ? Promise.resolve(false) : submit(store)), id, print)
+      .then(async (stored) => {
+        if (!stored) throw new AgentAbortError('CANCELLED', 'The operation was cancelled.', cancelled);
+        return keepAlive(async () => toResult<T>(await this.#backend.store(), this.id, stored, cancelled?.reason));
+      })
+      .finally(() => {
+        settled = true;
+        this.#liveSends.delete(id);
+        signal?.removeEventListener('abort', onAbort);
+      });
+    // A cleared send that nobody awaits must not bring the process down.
+    final.catch(() => {});
+    if (signal?.aborted) onAbort();
+    else signal?.addEventListener('abort', onAbort);
+    return { id, final, cancel };
+  }
+
+  /** Submits in call order, then waits for the outcome of `id`, and keeps the process alive meanwhile. */
+  #operate(submit: Submit, id?: string, print?: string): Promise<StoredOutcome | undefined> {
+    this.#operations++;
+    const submitted = this.#lastCall.then(async () => {
+      const store = await this.#backend.store();
+      await this.#follower.start(store);
+      return { store, accepted: await submit(store) };
+    });
+    this.#lastCall = submitted.catch(() => {});
+    return keepAlive(async () => {
+      const { store, accepted } = await submitted;
+      const stored = accepted && id ? await this.#follower.outcomeOf(id, print) : undefined;
+      await this.#owner.host?.refresh(store);
+      return stored;
+    }).finally(() => {
+      if (--this.#operations === 0 && !this.#listeners.size) this.#follower.stop();
+    });
+  }
+
+  /** Sends a signal that has an answer. There is none if the workflow is not running. */
+  async #ask(name: string, fields: object = {}): Promise<unknown> {
+    const id = randomUUID();
+    const stored = await this.#operate((store) => this.#signal(store, name, { id, ...fields }), id);
+    if (!stored?.outcome.error) return stored?.outcome.response;
+    const { kind, code, message } = stored.outcome.error;
+    throw kind === 'abort' ? new AgentAbortError(code.toUpperCase(), message) : new LonghaulError(code, message);
+  }
+
+  async #signal(store: Store, name: string, argument: object): Promise<boolean> {
+    return (await this.#mayBeRunning(store)) && this.#link.signal(name, argument);
+  }
+
+  /** Spares an inline agent that has nothing running the start of a server. */
+  async #mayBeRunning(store: Store): Promise<boolean> {
+    if (!this.#owner.host || this.#attached) return true;
+    return ((await store.session(this.id))?.state ?? 'closed') !== 'closed';
+  }
+
+  async #start(store: Store, name: string, argument: object): Promise<true> {
+    const start = this.#owner.host ? {} : { agent: this.#owner.agent, params: this.#owner.params };
+    await this.#link.signalWithStart(name, { ...argument, ...(await this.#attach(store)) }, start);
+    return true;
+  }
+
+  async #attach(store: Store): Promise<{ host?: string }> {
+    const host = await this.#owner.host?.attach(store);
+    if (host && !this.#attached) await this.#link.forgetLastWorker();
+    this.#attached = true;
+    return { host };
+  }
+
+  #refuseFromOwnTool(method: string): void {
+    if (runningCall.getStore()?.sessionId !== this.id) return;
+    const message = `${method}() waits for the active turn, so that turn's own tool cannot call it. Call it after the send.`;
+    throw new LonghaulError('WOULD_DEADLOCK', message);
+  }
+}

@@ -1,0 +1,105 @@
+import type { Client } from '@temporalio/client';
+import { LonghaulError, messageOf } from '../core/errors.js';
+import { WORKFLOW_TYPE, type StartRequest } from '../core/protocol.js';
+import { oneLine } from '../core/text.js';
+import type { Backend } from './connection.js';
+
+const QUERY_TIMEOUT_MS = 10_000;
+const GRPC_DEADLINE_EXCEEDED = 4;
+const GRPC_FAILED_PRECONDITION = 9;
+
+const isGone = (error: unknown) => /^(WorkflowNotFound|QueryRejected)Error$/.test((error as Error).name);
+
+/** The Temporal calls for one session. A workflow that is not running is an answer here, not an error. */
+export class WorkflowLink {
+  readonly #backend: Backend;
+  readonly #id: string;
+  #checked = false;
+
+  constructor(backend: Backend, id: string) {
+    this.#backend = backend;
+    this.#id = id;
+  }
+
+  async isRunning(): Promise<boolean> {
+    const described = await this.#call((client) => client.workflow.getHandle(this.#id).describe());
+    const running = described?.status.name === 'RUNNING';
+    if (running && described.type !== WORKFLOW_TYPE) {
+      const message = `The id "${this.#id}" belongs to a running "${described.type}" workflow. Choose another sessionId.`;
+      throw new LonghaulError('SESSION_EXISTS', message);
+    }
+    this.#checked = true;
+    return running;
+  }
+
+  /** Returns whether the workflow was running. */
+  async signal(name: string, argument: object): Promise<boolean> {
+    if (!this.#checked && !(await this.isRunning())) return false;
+    const signalled = this.#call((client) =>
+      client.workflow
+        .getHandle(this.#id)
+        .signal(name, argument)
+        .then(() => true),
+    );
+    return (await signalled) ?? false;
+  }
+
+  async signalWithStart(name: string, argument: object, start: StartRequest): Promise<void> {
+    if (!this.#checked) await this.isRunning();
+    await this.#call((client) =>
+      client.workflow.signalWithStart(WORKFLOW_TYPE, {
+        workflowId: this.#id,
+        taskQueue: this.#backend.settings.taskQueue,
+        // A worker that dies inside a workflow task holds the session up for this long.
+        workflowTaskTimeout: '3s',
+        args: [start],
+        signal: name,
+        signalArgs: [argument],
+      }),
+    );
+  }
+
+  /** Spares the next workflow task its wait for a worker that has died. */
+  async forgetLastWorker(): Promise<void> {
+    if (!(await this.isRunning())) return;
+    const request = { namespace: this.#backend.settings.namespace, execution: { workflowId: this.#id } };
+    await this.#call((client) => client.workflowService.resetStickyTaskQueue(request));
+  }
+
+  async query<T>(name: string): Promise<T | undefined> {
+    if (!this.#checked && !(await this.isRunning())) return;
+    return this.#call((client) =>
+      client.withDeadline(Date.now() + QUERY_TIMEOUT_MS, () => client.workflow.getHandle(this.#id).query<T>(name)),
+    );
+  }
+
+  /** Resolves when the workflow has ended, however it did. */
+  async ended(): Promise<void> {
+    const client = await this.#backend.temporal();
+    await client.workflow
+      .getHandle(this.#id)
+      .result()
+      .catch(() => {});
+  }
+
+  async #call<T>(action: (client: Client) => Promise<T>): Promise<T | undefined> {
+    const client = await this.#backend.temporal();
+    try {
+      return await action(client);
+    } catch (error) {
+      if (isGone(error)) return undefined;
+      throw this.#explain(error);
+    }
+  }
+
+  #explain(error: unknown): LonghaulError {
+    const cause = (error as Error).cause ?? error;
+    const { code } = cause as { code?: number };
+    if (code === GRPC_DEADLINE_EXCEEDED || code === GRPC_FAILED_PRECONDITION) {
+      const queue = this.#backend.settings.taskQueue;
+      return new LonghaulError('NO_WORKER', `No worker answered on task queue "${queue}". Start one.`, { cause });
+    }
+    const message = `Temporal did not take a request for session "${this.#id}": ${oneLine(messageOf(cause))}`;
+    return new LonghaulError('TEMPORAL_UNREACHABLE', message, { cause });
+  }
+}

@@ -1,0 +1,39 @@
+import type { TurnEventBody } from './events.js';
+import type { Json } from './json.js';
+import type { Message, UserMessage } from './messages.js';
+import type { OutcomeRecord, SessionStateName } from './protocol.js';
+import type { Stats } from './usage.js';
+
+/** A session id can be closed and revived, or deleted and reused. `incarnation` tells its workflows apart. */
+export interface SessionRef {
+  id: string;
+  incarnation: string;
+  agent?: string;
+  params?: Json;
+}
+
+/** A compacted conversation: new messages, and the indexes of those kept from the one before. */
+export type Replacement = (number | Message)[];
+
+/** Something that the workflow has committed, for the store to record. */
+export type JournalEntry =
+  | { type: 'turn'; turnId: string; at: number; fingerprint?: string; message?: UserMessage }
+  /** Ends a step: nothing more may be written for it. */
+  | { type: 'step'; step: number; messages: Message[] }
+  | { type: 'replace'; items: Replacement }
+  | { type: 'events'; events: TurnEventBody[] }
+  /** With `quotesLastMessage`, the response is left out so that history does not hold it again. */
+  | ({ type: 'outcome'; quotesLastMessage?: true } & OutcomeRecord);
+
+/**
+ * The entries that the store may not have yet. They ride whichever activity runs next, again and again until one
+ * succeeds, and the store applies each once, by number.
+ */
+export interface Journal {
+  /** The number of the last entry. Numbers start at 1 in each incarnation. */
+  seq: number;
+  entries: JournalEntry[];
+  state: SessionStateName;
+  usage: Stats;
+  runStartedAt: number;
+}

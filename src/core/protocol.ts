@@ -1,0 +1,105 @@
+import type { Json, JsonSchema } from './json.js';
+import type { FinishReason, Message, MessageMetadata, UserContent } from './messages.js';
+import type { RequestOptions } from './provider.js';
+import type { Stats } from './usage.js';
+
+export const WORKFLOW_TYPE = 'agentSession';
+
+/** The queue of activities that need only the store, so that they run when a session's own host is gone. */
+export const storeQueueOf = (taskQueue: string): string => `${taskQueue}.store`;
+
+/** Payload metadata that keeps an answer out of the store, for callers who have none. */
+export const INLINE_MARK = 'longhaul-inline';
+
+export interface SendRequest {
+  message: UserContent;
+  id?: string;
+  schema?: JsonSchema;
+  metadata?: MessageMetadata;
+  options?: RequestOptions;
+  /** Milliseconds from the moment that the session accepts the send. */
+  timeout?: number;
+  replyTo?: { workflowId: string; signal: string };
+  /** Proves that the agent's own program wrote the parts that a remote caller may not. */
+  seal?: string;
+}
+
+/** Sent by an inline agent: the activity queue of the process that holds its closures. */
+export interface Attachment {
+  host?: string;
+}
+
+export interface StartRequest extends Partial<SendRequest> {
+  agent?: string;
+  params?: Json;
+  closeWhenIdle?: boolean;
+}
+
+export interface Failure {
+  /** `abort` is a cancelled or cleared operation. The library rejects with it, and returns the others. */
+  kind: 'model' | 'tool' | 'parse' | 'abort';
+  code: string;
+  message: string;
+  toolName?: string;
+}
+
+export type StopReason = FinishReason | 'stopped';
+
+/** The result of an operation, as it is on the wire. */
+export type Outcome = { stopReason?: StopReason; usage: Stats; truncated?: true } & (
+  | { ok: true; response: Json; error?: undefined }
+  | { ok: false; response?: undefined; error: Failure }
+);
+
+/** `fingerprint` is that of the message, for a send: it tells a repeated send from a reused id. */
+export interface OutcomeRecord {
+  id: string;
+  fingerprint?: string;
+  outcome: Outcome;
+}
+
+export type SessionStateName = 'idle' | 'running' | 'compacting' | 'closed';
+
+export interface PendingApproval {
+  id: string;
+  tool: string;
+  input: Record<string, unknown>;
+}
+
+export interface SessionStatus {
+  state: SessionStateName;
+  /** Operations that wait behind the active one. */
+  queued: number;
+  pendingApprovals: PendingApproval[];
+  usage: Stats;
+  /** The latest inputs that the session refused, and why. */
+  refused?: { input: string; reason: string }[];
+}
+
+/** A conversation only grows within an epoch, and compaction starts the next, so this names exact content. */
+export interface ConversationVersion {
+  epoch: number;
+  length: number;
+}
+
+export interface SnapshotRequest {
+  from?: number;
+  /** Exclusive. */
+  to?: number;
+  checkpoint?: string;
+}
+
+export interface SnapshotPage {
+  sessionId: string;
+  messages: Message[];
+  from: number;
+  total: number;
+  /** A message was too large for a query's answer, and its text is cut. */
+  truncated?: true;
+}
+
+/** The answer of the `operations` query: what is unfinished, and which recent ids are finished. */
+export interface OperationList {
+  pending: { id: string; type: 'send' | 'compact' | 'checkpoint'; fingerprint?: string }[];
+  finished: string[];
+}

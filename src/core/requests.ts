@@ -1,0 +1,103 @@
+import { isRecord, type Json } from './json.js';
+import { idProblem, LIMITS } from './limits.js';
+import { isBlank, isUserContent } from './messages.js';
+import type { SendRequest } from './protocol.js';
+import type { RequestOptions } from './provider.js';
+
+type Rule = [accepts: (value: unknown) => boolean, expected: string];
+
+const isString = (value: unknown) => typeof value === 'string';
+const isPositive = (value: unknown) => Number.isFinite(value) && (value as number) > 0;
+const BOOLEAN: Rule = [(value) => typeof value === 'boolean', 'true or false'];
+const NUMBER: Rule = [Number.isFinite, 'a number'];
+const OBJECT: Rule = [isRecord, 'an object'];
+
+const OPTION_RULES: Record<keyof RequestOptions, Rule> = {
+  reasoning: BOOLEAN,
+  maxOutputTokens: [(value) => Number.isInteger(value) && isPositive(value), 'a positive integer'],
+  temperature: NUMBER,
+  topP: NUMBER,
+  stop: [(value) => [value].flat().every(isString), 'a string or a list of strings'],
+  toolChoice: [
+    (value) =>
+      ['auto', 'none', 'required'].includes(value as string) ||
+      (isRecord(value) && value.type === 'tool' && isString(value.name)),
+    '"auto", "none", "required" or { type: "tool", name }',
+  ],
+  parallelToolCalls: BOOLEAN,
+  providerOptions: OBJECT,
+};
+
+const SEND_RULES: Record<Exclude<keyof SendRequest, 'id'>, Rule> = {
+  message: [isUserContent, 'a string or a list of text and file parts'],
+  schema: [isRecord, 'a JSON Schema object'],
+  metadata: OBJECT,
+  options: OBJECT,
+  timeout: [(value) => isPositive(value) && (value as number) < 1e12, 'a positive number of milliseconds'],
+  replyTo: [
+    (value) => isRecord(value) && !idProblem(value.workflowId) && !idProblem(value.signal),
+    '{ workflowId, signal }',
+  ],
+  seal: [isString, 'a string'],
+};
+
+/** The fields of `source` that have a rule. Null counts as absent, as many languages write it so. */
+function pick(source: object, rules: Record<string, Rule>): Record<string, unknown> {
+  const entries = Object.keys(rules).map((key) => [key, (source as Record<string, unknown>)[key]] as const);
+  return Object.fromEntries(entries.filter(([, value]) => value !== undefined && value !== null));
+}
+
+function brokenRule(fields: Record<string, unknown>, rules: Record<string, Rule>): string | undefined {
+  for (const [key, value] of Object.entries(fields)) {
+    const rule = Object.hasOwn(rules, key) ? rules[key] : undefined;
+    if (!rule) return `"${key}" is not an option`;
+    if (value !== undefined && value !== null && !rule[0](value)) return `"${key}" must be ${rule[1]}`;
+  }
+}
+
+export const pickRequestOptions = (source: object): RequestOptions => pick(source, OPTION_RULES);
+export const requestOptionsProblem = (options: object): string | undefined => brokenRule({ ...options }, OPTION_RULES);
+
+/** Checks a send from any source. Returns its known fields, or the reason to refuse it. */
+export function parseSend(input: unknown): SendRequest | string {
+  const given = typeof input === 'string' ? { message: input } : input;
+  if (!isRecord(given)) return 'a send must be a string or an object with a "message"';
+  const fields = pick(given, SEND_RULES);
+  const id = given.id ?? undefined;
+  const problem =
+    (fields.message === undefined && '"message" is missing') ||
+    (id !== undefined && idProblem(id) && `"id" ${idProblem(id)}`) ||
+    brokenRule(fields, SEND_RULES) ||
+    requestOptionsProblem(fields.options ?? {}) ||
+    sizeProblem(fields, LIMITS.message, 'the message');
+  if (problem) return problem;
+  const send = { ...fields, id } as SendRequest;
+  if (send.options) send.options = pickRequestOptions(send.options);
+  return isBlank(send.message) ? 'the message is empty' : send;
+}
+
+/** Says why a value is too large, too deep or otherwise unfit to be kept as JSON. */
+export function sizeProblem(value: unknown, limit: number, name: string): string | undefined {
+  if (exceedsDepth(value, LIMITS.nesting)) return `${name} is circular or nested more than ${LIMITS.nesting} deep`;
+  const size = JSON.stringify(value)?.length ?? 0;
+  return size > limit ? `${name} has ${size} characters, above the limit of ${limit}` : undefined;
+}
+
+function exceedsDepth(value: unknown, depth: number): boolean {
+  if (typeof value !== 'object' || value === null) return false;
+  return depth === 0 || Object.values(value).some((item) => exceedsDepth(item, depth - 1));
+}
+
+/** The parts of a send that would make the worker or the provider act on a caller's word. */
+export interface GuardedParts {
+  files: Json[];
+  providerOptions?: Record<string, unknown>;
+}
+
+export function guardedPartsOf({ message, options }: SendRequest): GuardedParts | undefined {
+  const sources =
+    typeof message === 'string' ? [] : message.flatMap((part) => (part.type === 'file' ? part.file.source : []));
+  const files = sources.filter((source) => source.type === 'url' || source.type === 'ref');
+  const providerOptions = options?.providerOptions;
+  return files.length || providerOptions ? { files, providerOptions } : undefined;
+}

@@ -1,0 +1,119 @@
+import type { CompactionTrigger } from './compaction.js';
+import type { Journal, Replacement, SessionRef } from './journal.js';
+import type { Json, JsonSchema } from './json.js';
+import type { AssistantMessage, AssistantPart, Message, ToolCallPart, ToolResult } from './messages.js';
+import type { ConversationVersion, Failure, OutcomeRecord } from './protocol.js';
+import type { RequestOptions } from './provider.js';
+import type { GuardedParts } from './requests.js';
+import type { Stats } from './usage.js';
+
+export interface Opened {
+  agent?: string;
+  params?: Json;
+  /** For summaries in the Temporal UI. */
+  model?: string;
+  /** Why no turn can run, such as an unknown agent. */
+  problem?: string;
+  /** Whether the store holds outcomes from an earlier workflow. */
+  revived: boolean;
+  messages: Message[];
+  epoch: number;
+  step: number;
+  usage: Stats;
+}
+
+/** What every activity that works on one step is told. */
+export interface StepInput {
+  session: SessionRef;
+  turnId: string;
+  /** Counts every model step and compaction of the session. */
+  step: number;
+}
+
+export interface StreamInput extends StepInput {
+  /** Grows each time the workflow schedules the step, so that a later attempt always outranks an earlier one. */
+  dispatch: number;
+  journal: Journal;
+  conversation: ConversationVersion;
+}
+
+export interface ModelInput extends StreamInput {
+  /** Model replies so far in this turn. */
+  stepsTaken: number;
+  /** The compactions already tried for this step. */
+  compacted: CompactionTrigger[];
+  options?: RequestOptions;
+  schema?: JsonSchema;
+}
+
+/** What the workflow needs to know to dispatch one tool call. */
+export interface CallPlan {
+  partId: string;
+  timeout: number;
+  idempotent?: boolean;
+  local?: boolean;
+}
+
+export interface ModelReply {
+  type: 'reply';
+  message: AssistantMessage;
+  usage: Stats;
+  calls: CallPlan[];
+  /** The provider's words on an unusual ending. */
+  detail?: string;
+  sequential?: boolean;
+  /** The turn has used up `maxSteps`. */
+  lastStep?: boolean;
+  compactAfter?: boolean;
+  /** For a send with a schema. */
+  output?: { value: Json } | { problem: string };
+}
+
+export type ModelResult = ModelReply | { type: 'compact'; trigger: CompactionTrigger };
+
+export interface CompactInput extends StreamInput {
+  trigger: CompactionTrigger;
+}
+
+export type CompactResult =
+  | { type: 'unconfigured' }
+  | { type: 'compacted'; items: Replacement; partId: string; summary?: string; usage: Stats };
+
+export interface CallInput extends StepInput {
+  position: number;
+  call: ToolCallPart;
+  plan: CallPlan;
+}
+
+export interface CallResult {
+  result: ToolResult;
+  /** Set when the result ends the turn. */
+  fatal?: Failure;
+  usage?: Stats;
+}
+
+/** What an interrupted step had done. */
+export interface Remains {
+  content: AssistantPart[];
+  /** By position: a result, or `null` for a call that started and did not finish. */
+  calls: Record<number, CallResult | null>;
+}
+
+export interface SessionActivities {
+  openSession(input: { session: SessionRef; startedAt: number }): Opened;
+  admitSend(input: { session: SessionRef; id: string; guarded?: GuardedParts; seal?: string; schema?: JsonSchema }): {
+    known?: OutcomeRecord;
+    problem?: string;
+  };
+  modelStep(input: ModelInput): ModelResult;
+  compactConversation(input: CompactInput): CompactResult;
+  callTool(input: CallInput): CallResult;
+  /** Returns `null` to ask for an ordinary activity instead. */
+  callToolLocally(input: CallInput): CallResult | null;
+  interruptStep(input: StepInput & { journal: Journal; streaming: boolean }): Remains;
+  saveSession(input: { session: SessionRef; journal: Journal }): void;
+}
+
+export type ActivityName = keyof SessionActivities;
+export type ActivityInput<Name extends ActivityName> = Parameters<SessionActivities[Name]>[0];
+export type ActivityOutput<Name extends ActivityName> = ReturnType<SessionActivities[Name]>;

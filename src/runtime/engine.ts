@@ -1,0 +1,81 @@
+import { Worker } from 'node:worker_threads';
+import { createBirpc, type BirpcReturn } from 'birpc';
+import type { Services } from '../activities/context.js';
+import { ACTIVITY_NAMES, runActivity, type ActivityEnding } from '../activities/index.js';
+import type { ConnectionOptions } from '../client/connection.js';
+import type { BlobStore } from '../client/data-converter.js';
+import { keepAlive } from '../client/keep-alive.js';
+import { messageOf } from '../core/errors.js';
+import type { ActivityInput, ActivityName } from '../core/steps.js';
+import type { EngineThread } from './engine-thread.js';
+
+export interface EngineOptions {
+  connection: ConnectionOptions;
+  namespace: string;
+  queues: { name: string; workflows: boolean; activities: boolean }[];
+  activityNames: ActivityName[];
+}
+
+export interface MainThread extends BlobStore {
+  runActivity(task: number, name: ActivityName, input: unknown, attempt: number): Promise<ActivityEnding>;
+  dropActivity(task: number): void;
+  fail(reason: string): void;
+}
+
+/** A worker that cannot reach its server would otherwise hold up the program's exit. */
+const STOP_TIMEOUT_MS = 2000;
+
+/** The main thread's end of the Temporal workers. Creating it starts to load them, which overlaps the server's boot. */
+export class Engine {
+  readonly #thread: Worker;
+  readonly #rpc: BirpcReturn<EngineThread, MainThread>;
+  readonly #tasks = new Map<number, AbortController>();
+  #services!: Services;
+  #onFailure?: (reason: string) => void;
+
+  constructor() {
+    // The program's own flags, such as a loader or --input-type, are not meant for this thread.
+    this.#thread = new Worker(new URL('engine-thread.js', import.meta.url), { execArgv: [] });
+    const main: MainThread = {
+      runActivity: (task, name, input, attempt) => keepAlive(() => this.#run(task, name, input, attempt)),
+      dropActivity: (task) => this.#tasks.get(task)?.abort(),
+      putBlob: (...args) => this.#services.store.putBlob(...args),
+      getBlob: (...args) => this.#services.store.getBlob(...args),
+      fail: (reason) => this.#onFailure?.(reason),
+    };
+    this.#rpc = createBirpc<EngineThread, MainThread>(main, {
+      post: (message) => this.#thread.postMessage(message),
+      on: (listener) => void this.#thread.on('message', listener),
+      timeout: -1,
+    });
+    this.#thread.on('error', (error: Error) => {
+      this.#rpc.$close(error);
+      this.#onFailure?.(messageOf(error));
+    });
+    this.#thread.unref();
+  }
+
+  async start(options: Omit<EngineOptions, 'activityNames'>, services: Services, onFailure: (reason: string) => void) {
+    this.#services = services;
+    await this.#rpc.start({ ...options, activityNames: ACTIVITY_NAMES });
+    this.#onFailure = onFailure;
+  }
+
+  async stop(): Promise<void> {
+    this.#onFailure = undefined;
+    let timer;
+    const late = new Promise((resolve) => (timer = setTimeout(resolve, STOP_TIMEOUT_MS)));
+    await Promise.race([this.#rpc.stop().catch(() => {}), late]);
+    clearTimeout(timer);
+    await this.#thread.terminate();
+  }
+
+  async #run(task: number, name: ActivityName, input: unknown, attempt: number): Promise<ActivityEnding> {
+    const controller = new AbortController();
+    this.#tasks.set(task, controller);
+    const context = { ...this.#services, attempt, dropped: controller.signal };
+    const ending = await runActivity(name, input as ActivityInput<ActivityName>, context);
+    this.#tasks.delete(task);
+    return ending;
+  }
+}

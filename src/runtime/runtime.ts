@@ -1,0 +1,114 @@
+import { randomBytes } from 'node:crypto';
+import { hostname } from 'node:os';
+import type { Client } from '@temporalio/client';
+import type { HostedAgent, Services } from '../activities/context.js';
+import { ConversationCache } from '../activities/conversations.js';
+import {
+  clusterOptions,
+  connectTemporal,
+  lazily,
+  loadTemporalClient,
+  openConfiguredStore,
+} from '../client/connection.js';
+import type { Backend } from '../client/connection.js';
+import { keepAlive } from '../client/keep-alive.js';
+import { readSettings, type RuntimeOptions, type Settings } from '../client/settings.js';
+import { WorkflowLink } from '../client/workflow-link.js';
+import { storeQueueOf } from '../core/protocol.js';
+import { Engine } from './engine.js';
+import { joinServer, type ServerLease } from './server/index.js';
+
+const RESTART_DELAY_MS = 1000;
+
+const runtimes = new Map<string, Runtime>();
+
+/** What the agents of one process share: the store, the server, the connection and the Temporal workers. */
+export class Runtime implements Backend {
+  static for(options?: RuntimeOptions): Runtime {
+    const settings = readSettings(options);
+    const key = JSON.stringify(settings);
+    if (!runtimes.has(key)) runtimes.set(key, new Runtime(settings));
+    return runtimes.get(key)!;
+  }
+
+  readonly settings: Settings;
+  /** The queue on which this process, and no other, runs the activities of its inline agents. */
+  readonly hostQueue: string;
+  readonly inlineAgents = new Map<string, HostedAgent>();
+  /** Told of slow set-up work, such as installing the server. */
+  onNotice?: (line: string) => void;
+
+  private constructor(settings: Settings) {
+    this.settings = settings;
+    this.hostQueue = `${settings.taskQueue}.${process.pid}@${hostname()}.${randomBytes(4).toString('hex')}`;
+  }
+
+  readonly store = lazily(() => openConfiguredStore(this.settings));
+
+  readonly services = lazily(async (): Promise<Services> => {
+    const store = await this.store();
+    return {
+      store,
+      agents: { find: async ({ id, agent }) => (agent ? undefined : this.inlineAgents.get(id)) },
+      conversations: new ConversationCache(store),
+      isRunning: (id) => new WorkflowLink(this, id).isRunning(),
+    };
+  });
+
+  /** The embedded server, unless the settings name a cluster. */
+  readonly server = lazily(async (): Promise<ServerLease | undefined> => {
+    if (this.settings.address) return;
+    const lease = await joinServer(this.settings.home, { onNotice: this.onNotice });
+    lease.onMove(() => this.#restart());
+    return lease;
+  });
+
+  readonly #workers = lazily(() => keepAlive(() => this.#start()));
+
+  async temporal(): Promise<Client> {
+    return (await this.#workers()).client;
+  }
+
+  /** Stops the workers and leaves the server. The next use starts them again. */
+  readonly stop = async (): Promise<void> => {
+    process.off('beforeExit', this.stop);
+    const server = this.server.reset();
+    await this.#stopWorkers();
+    (await server?.catch(() => {}))?.release();
+  };
+
+  async #start(): Promise<{ client: Client; engine: Engine }> {
+    const { address, namespace, taskQueue } = this.settings;
+    process.off('beforeExit', this.stop).on('beforeExit', this.stop);
+    const engine = new Engine();
+    try {
+      const [server, services] = await Promise.all([this.server(), this.services(), loadTemporalClient()]);
+      const connection = server ? { address: server.address } : clusterOptions(address!);
+      const client = await connectTemporal(connection, namespace, services.store);
+      const queues = [
+        { name: taskQueue, workflows: true, activities: false },
+        { name: storeQueueOf(taskQueue), workflows: false, activities: true },
+        { name: this.hostQueue, workflows: false, activities: true },
+      ];
+      await engine.start({ connection, namespace, queues }, services, (reason) => {
+        process.emitWarning(`The Temporal worker failed and is being restarted: ${reason}`, 'LonghaulWarning');
+        this.#restart();
+      });
+      return { client, engine };
+    } catch (error) {
+      await engine.stop();
+      throw error;
+    }
+  }
+
+  async #stopWorkers(): Promise<void> {
+    const started = await this.#workers.reset()?.catch(() => {});
+    await started?.engine.stop();
+    await started?.client.connection.close();
+  }
+
+  #restart(): void {
+    const start = () => void this.#workers().catch(() => setTimeout(start, RESTART_DELAY_MS).unref());
+    void this.#stopWorkers().finally(start);
+  }
+}

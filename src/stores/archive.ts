@@ -1,0 +1,85 @@
+import type { Replacement } from '../core/journal.js';
+import type { Message } from '../core/messages.js';
+import type { ConversationVersion, OutcomeRecord } from '../core/protocol.js';
+import type { StoredSession } from './sessions.js';
+import { all, content, first, run, type Sql } from './sql.js';
+
+/** An epoch's conversation: the archive positions that compaction left, then every position from `tailFrom` on. */
+interface Epoch {
+  head: number[];
+  tailFrom: number;
+}
+
+export interface StoredOutcome extends OutcomeRecord {
+  /** The offsets of its turn's events, if it had a turn. `to` is exclusive. */
+  events?: { from: number; to: number };
+}
+
+function* readEpoch(id: string, epoch: number): Sql<Epoch> {
+  if (epoch === 0) return { head: [], tailFrom: 0 };
+  return (yield* first<{ data: Epoch }>('SELECT data FROM epochs WHERE session = ? AND epoch = ?', id, epoch))!.data;
+}
+
+const positionIn = ({ head, tailFrom }: Epoch, index: number) => head[index] ?? tailFrom + index - head.length;
+
+function* insertMessage(session: StoredSession, message: Message): Sql<number> {
+  yield* run('INSERT INTO messages VALUES (?, ?, ?)', session.id, session.nextPosition, content(message));
+  return session.nextPosition++;
+}
+
+export function* appendMessages(session: StoredSession, messages: Message[]): Sql<void> {
+  for (const message of messages) yield* insertMessage(session, message);
+  session.length += messages.length;
+}
+
+export function* replaceConversation(session: StoredSession, items: Replacement): Sql<void> {
+  const before = yield* readEpoch(session.id, session.epoch);
+  const head: number[] = [];
+  for (const item of items) {
+    head.push(typeof item === 'number' ? positionIn(before, item) : yield* insertMessage(session, item));
+  }
+  const epoch: Epoch = { head, tailFrom: session.nextPosition };
+  yield* run('INSERT INTO epochs VALUES (?, ?, ?)', session.id, ++session.epoch, content(epoch));
+  session.length = items.length;
+}
+
+/** Every message that the session ever committed, compacted or not, by position. `to` is exclusive. */
+export function* readArchive(id: string, from = 0, to = Number.MAX_SAFE_INTEGER): Sql<Message[]> {
+  const rows = yield* all<{ data: Message }>(
+    'SELECT data FROM messages WHERE session = ? AND position >= ? AND position < ? ORDER BY position',
+    id,
+    from,
+    to,
+  );
+  return rows.map(({ data }) => data);
+}
+
+/** The messages of one version of the conversation, from an index on. */
+export function* readConversation(id: string, version: ConversationVersion, from = 0): Sql<Message[]> {
+  const epoch = yield* readEpoch(id, version.epoch);
+  const pieces: Message[][] = [];
+  for (let index = from; index < version.length;) {
+    const start = positionIn(epoch, index++);
+    let end = start + 1;
+    for (; index < version.length && positionIn(epoch, index) === end; index++) end++;
+    pieces.push(yield* readArchive(id, start, end));
+  }
+  return pieces.flat();
+}
+
+export function* writeOutcome(id: string, outcome: StoredOutcome): Sql<void> {
+  yield* run('INSERT INTO outcomes VALUES (?, ?, ?) ON CONFLICT DO NOTHING', id, outcome.id, content(outcome));
+}
+
+export function* readOutcomes(id: string, operationIds: string[]): Sql<StoredOutcome[]> {
+  const found: StoredOutcome[] = [];
+  for (const operationId of operationIds) {
+    const row = yield* first<{ data: StoredOutcome }>(
+      'SELECT data FROM outcomes WHERE session = ? AND id = ?',
+      id,
+      operationId,
+    );
+    if (row) found.push(row.data);
+  }
+  return found;
+}

@@ -1,0 +1,97 @@
+import type { TurnEvent, TurnEventBody } from '../core/events.js';
+import type { AssistantPart } from '../core/messages.js';
+import type { Remains, StepInput } from '../core/steps.js';
+import { Transcript } from '../core/transcript.js';
+import { appendEvents, readTail } from './event-log.js';
+import { readCalls } from './ledger.js';
+import { lock, save, type StoredSession, type Writer } from './sessions.js';
+import type { Sql } from './sql.js';
+
+export interface Attempt extends StepInput {
+  dispatch: number;
+  attempt: number;
+}
+
+/** Whether an attempt may still write: its step is open, and no later attempt has begun. */
+export function holdsStep(
+  session: StoredSession | undefined,
+  { session: ref, step, dispatch, attempt }: Attempt,
+): boolean {
+  if (session?.incarnation !== ref.incarnation || step <= session.sealed) return false;
+  return session.writer?.dispatch === dispatch && session.writer.attempt === attempt;
+}
+
+const startedParts = (events: TurnEvent[]) =>
+  events.flatMap((event) => (event.type === 'part:start' ? event.part : []));
+
+/** The parts that the writer has shown and not voided. */
+function* shownParts({ id }: StoredSession, writer: Writer) {
+  return writer.failed ? [] : startedParts(yield* readTail(id, writer.from));
+}
+
+/** Makes an attempt the step's one writer and voids what the one before wrote. Returns nothing if it is outranked. */
+export function* beginAttempt(input: Attempt): Sql<Writer | undefined> {
+  const { step, dispatch, attempt, turnId } = input;
+  const session = yield* lock(input.session);
+  const before = session.writer?.step === step ? session.writer : undefined;
+  const outranked = before && (before.dispatch - dispatch || before.attempt - attempt) >= 0;
+  if (step <= session.sealed || outranked) return;
+  const lost = before && !before.failed;
+  if (lost) {
+    const partIds = (yield* shownParts(session, before)).map(({ id }) => id);
+    yield* appendEvents(session, turnId, [
+      { type: 'step:reset', partIds, reason: 'The worker was lost.', retryInMs: 0 },
+    ]);
+  }
+  const { failures = 0, failingSince, losses = 0 } = before ?? {};
+  const from = session.nextOffset;
+  session.writer = { step, dispatch, attempt, from, failures, failingSince, losses: losses + (lost ? 1 : 0) };
+  yield* save(session, 'control');
+  return session.writer;
+}
+
+/** Returns false, and writes nothing, if the attempt no longer holds its step. */
+export function* writeAttempt(input: Attempt, events: TurnEventBody[]): Sql<boolean> {
+  const session = yield* lock(input.session);
+  if (!holdsStep(session, input)) return false;
+  yield* appendEvents(session, input.turnId, events);
+  yield* save(session, 'events');
+  return true;
+}
+
+/** Voids the attempt's parts and counts its failure. Without `retryInMs`, the failure is final. */
+export function* failAttempt(input: Attempt, reason: string, retryInMs?: number): Sql<void> {
+  const session = yield* lock(input.session);
+  if (!holdsStep(session, input)) return;
+  const writer = session.writer!;
+  const parts = yield* shownParts(session, writer);
+  const final = retryInMs === undefined;
+  const failed = final ? parts.filter(({ type }) => type === 'compaction') : [];
+  const partIds = parts.filter((part) => !failed.includes(part)).map(({ id }) => id);
+  const events = failed.map(({ id }): TurnEventBody => ({ type: 'compaction:error', partId: id, error: reason }));
+  if (partIds.length || !final) events.push({ type: 'step:reset', partIds, reason, retryInMs });
+  yield* appendEvents(session, input.turnId, events);
+  writer.failed = true;
+  writer.failures++;
+  writer.failingSince ??= Date.now();
+  yield* save(session, 'events');
+}
+
+/** Closes a step to its writers, which then abort, and returns what they had done. It gives the same answer again. */
+export function* interruptStep(input: StepInput & { streaming: boolean }): Sql<Remains> {
+  const session = yield* lock(input.session);
+  const { step, turnId } = input;
+  const writer = input.streaming && session.writer?.step === step && !session.writer.failed && session.writer;
+  const transcript = new Transcript();
+  for (const event of writer ? yield* readTail(session.id, writer.from) : []) transcript.apply(event);
+  const parts = transcript.getTurn(turnId)?.parts ?? [];
+  const content = parts.flatMap((part): AssistantPart[] => {
+    if (part.type === 'text' && part.text) return [{ type: 'text', text: part.text }];
+    return part.type === 'thinking' ? [{ type: 'thinking', text: part.text, summary: part.summary }] : [];
+  });
+  const partIds = parts.filter(({ type }) => type === 'action').map(({ id }) => id);
+  if (partIds.length) yield* appendEvents(session, turnId, [{ type: 'step:reset', partIds, reason: 'Interrupted.' }]);
+  session.sealed = Math.max(session.sealed, step);
+  yield* save(session, 'control');
+  return { content, calls: yield* readCalls(session.id, step) };
+}

@@ -1,0 +1,103 @@
+import { LonghaulError } from '../core/errors.js';
+import type { SessionRef } from '../core/journal.js';
+import type { Json } from '../core/json.js';
+import type { SessionStateName } from '../core/protocol.js';
+import { noUsage, type Stats } from '../core/usage.js';
+import { content, first, notify, run, type Sql } from './sql.js';
+
+/** The attempt that may write the open step's stream. */
+export interface Writer {
+  step: number;
+  dispatch: number;
+  attempt: number;
+  /** The offset of its first event. */
+  from: number;
+  failed?: boolean;
+  /** What the provider, and what lost workers, have cost this step so far. */
+  failures: number;
+  failingSince?: number;
+  losses: number;
+}
+
+export interface StoredSession {
+  id: string;
+  agent?: string;
+  params?: Json;
+  state: SessionStateName;
+  usage: Stats;
+  createdAt: number;
+  updatedAt: number;
+  /** The workflow that owns the session now, and when it started. */
+  incarnation?: string;
+  startedAt: number;
+  runStartedAt: number;
+  /** The last journal entry applied. */
+  seq: number;
+  epoch: number;
+  length: number;
+  nextPosition: number;
+  nextOffset: number;
+  /** Steps up to this one accept no more writes. */
+  sealed: number;
+  writer?: Writer;
+  turn?: { id: string; from: number; at: number; fingerprint?: string };
+}
+
+/** `events` wakes for each event; `control` for everything but streamed ones. */
+export const topicOf = (kind: 'events' | 'control', id: string): string => `${kind}:${id}`;
+
+export function* readSession(id: string): Sql<StoredSession | undefined> {
+  return (yield* first<{ data: StoredSession }>('SELECT data FROM sessions WHERE id = ?', id))?.data;
+}
+
+function* lockById(id: string): Sql<StoredSession | undefined> {
+  return (yield* first<{ data: StoredSession }>('SELECT data FROM sessions WHERE id = ? FOR UPDATE', id))?.data;
+}
+
+/** Locks a session for this transaction, making it if it is new. */
+export function* lockOrCreate(id: string): Sql<StoredSession> {
+  const now = Date.now();
+  const counters = {
+    startedAt: 0,
+    runStartedAt: 0,
+    seq: 0,
+    epoch: 0,
+    length: 0,
+    nextPosition: 0,
+    nextOffset: 0,
+    sealed: 0,
+  };
+  const empty: StoredSession = { id, state: 'closed', usage: noUsage(), createdAt: now, updatedAt: now, ...counters };
+  yield* run(
+    'INSERT INTO sessions VALUES (?, NULL, ?, ?, ?) ON CONFLICT DO NOTHING',
+    id,
+    empty.state,
+    now,
+    content(empty),
+  );
+  return (yield* lockById(id))!;
+}
+
+/** Locks a session for this transaction, provided that the caller's workflow still owns it. */
+export function* lock(ref: SessionRef): Sql<StoredSession> {
+  const session = yield* lockById(ref.id);
+  if (session?.incarnation === ref.incarnation) return session;
+  throw new LonghaulError(
+    'SESSION_NOT_IN_STORE',
+    `Session "${ref.id}" is not in this store. It was deleted, or LONGHAUL_STORE differs from where it started.`,
+  );
+}
+
+export function* save(session: StoredSession, wakes: 'events' | 'control'): Sql<void> {
+  const { id, agent = null, state } = session;
+  session.updatedAt = Date.now();
+  yield* run(
+    'UPDATE sessions SET agent = ?, state = ?, updated_at = ?, data = ? WHERE id = ?',
+    agent,
+    state,
+    session.updatedAt,
+    content(session),
+    id,
+  );
+  yield* notify(topicOf(wakes, id));
+}

@@ -1,0 +1,19 @@
+import { LIMITS } from '../core/limits.js';
+import { isUserContent, type UserContent } from '../core/messages.js';
+import { redact } from '../core/secrets.js';
+
+// Providers reject a request that holds half of a surrogate pair.
+export const cleanText = (text: string): string => redact(text).toWellFormed();
+
+const withBigInts = (_key: string, value: unknown) => (typeof value === 'bigint' ? value.toString() : value);
+
+/** Turns what a tool returned into what the model reads. Throws if that cannot be done. */
+export function toContent(value: unknown): UserContent {
+  const isParts = Array.isArray(value) && value.length > 0 && isUserContent(value);
+  const text = typeof value === 'string' ? value : (JSON.stringify(value, withBigInts) ?? '');
+  if (text.length > LIMITS.toolResult) {
+    throw new RangeError(`it has ${text.length} characters, above the limit of ${LIMITS.toolResult}`);
+  }
+  if (!isParts) return cleanText(text);
+  return JSON.parse(text, (_key, item: unknown) => (typeof item === 'string' ? cleanText(item) : item)) as UserContent;
+}

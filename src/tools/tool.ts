@@ -1,0 +1,93 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { z } from 'zod';
+import { toMilliseconds, type Duration } from '../core/duration.js';
+import { LonghaulError, messageOf } from '../core/errors.js';
+import type { Json, MaybePromise } from '../core/json.js';
+import type { ToolSpec } from '../core/provider.js';
+import type { Stats } from '../core/usage.js';
+
+export interface ToolContext<Context = unknown> {
+  /** Aborted when the turn is cancelled or the call times out. */
+  signal: AbortSignal;
+  /** The same on every attempt of one call, and different for every other call. */
+  idempotencyKey: string;
+  /** 1 on the first run. */
+  attempt: number;
+  sessionId: string;
+  /** The `params` that a named agent's session was started with. */
+  params: Json | undefined;
+  /** The tool's own `context`. The model never sees it. */
+  context: Context;
+  /** Shows progress to the session's readers. The model never sees it. */
+  emit(chunk: string): void;
+  /** Adds tokens that the tool spent to the turn's usage. */
+  reportUsage(usage: Stats): void;
+}
+
+export interface Tool<Schema extends z.ZodType = z.ZodType, Context = unknown> {
+  name: string;
+  description: string;
+  schema: Schema;
+  /** Returns a string, text and file parts, or any other value, which the model sees as JSON. */
+  execute(input: z.output<Schema>, context: ToolContext<Context>): MaybePromise<unknown>;
+  context?: Context;
+  /** Running it twice is as good as once, so it is retried after a crash or a timeout. */
+  idempotent?: boolean;
+  /** For one run. The default is an hour. */
+  timeout?: Duration;
+  /** Bounds the runs that end in a `RetryableToolError`, or in a timeout of an idempotent tool. The default is 5. */
+  retry?: { maxAttempts?: number };
+  /** A hint that the tool is idempotent and takes well under a second, so it can skip a round trip to Temporal. */
+  local?: boolean;
+}
+
+const DEFAULT_TIMEOUT_MS = 60 * 60 * 1000;
+const NAME = /^[A-Za-z_][\w-]{0,63}$/;
+
+export const timeoutOf = (definition: Tool | undefined): number =>
+  toMilliseconds(definition?.timeout ?? DEFAULT_TIMEOUT_MS, `The timeout of tool "${definition?.name}"`);
+
+/** Defines a tool, and throws at once if no provider would accept it. */
+export function tool<Schema extends z.ZodType, Context = undefined>(
+  definition: Tool<Schema, Context>,
+): Tool<Schema, Context> {
+  specOf(definition);
+  return definition;
+}
+
+const specs = new WeakMap<Tool, ToolSpec>();
+
+/** What the model is told about a tool. */
+export function specOf(definition: Tool): ToolSpec {
+  let spec = specs.get(definition);
+  if (!spec) specs.set(definition, (spec = describe(definition)));
+  return spec;
+}
+
+function describe(definition: Tool): ToolSpec {
+  const { name, description, schema } = definition;
+  const invalid = (problem: string) => new LonghaulError('INVALID_TOOL', `Tool "${name}": ${problem}.`);
+  if (typeof name !== 'string' || !NAME.test(name)) {
+    throw invalid('the name must be 1 to 64 letters, digits, "_" or "-", starting with a letter or "_"');
+  }
+  if (typeof description !== 'string') throw invalid('"description" must be a string');
+  if (typeof definition.execute !== 'function') throw invalid('"execute" must be a function');
+  timeoutOf(definition);
+  let inputSchema;
+  try {
+    inputSchema = z.toJSONSchema(schema, { io: 'input' });
+  } catch (error) {
+    throw invalid(`"schema" must be a zod 4 schema that JSON Schema can express (${messageOf(error)})`);
+  }
+  if (inputSchema.type !== 'object') throw invalid('"schema" must describe an object, such as z.object({})');
+  return { name, description, inputSchema: { ...inputSchema, $schema: undefined } };
+}
+
+export const runningCall = new AsyncLocalStorage<ToolContext>();
+
+/** The context of the tool call that is running, from any depth of that call. */
+export function toolContext<Context = unknown>(): ToolContext<Context> {
+  const context = runningCall.getStore();
+  if (!context) throw new LonghaulError('NO_TOOL_CALL', 'toolContext() works only while a tool is running.');
+  return context as ToolContext<Context>;
+}

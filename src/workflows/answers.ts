@@ -1,0 +1,44 @@
+import { LIMITS } from '../core/limits.js';
+import type { Message } from '../core/messages.js';
+import type { Outcome, SnapshotPage, SnapshotRequest } from '../core/protocol.js';
+import { shorten } from '../core/text.js';
+
+export const sizeOf = (value: unknown): number => JSON.stringify(value).length;
+
+/** Cuts a response that is too large to travel inline. The store keeps all of it. */
+export function fitOutcome(outcome: Outcome): Outcome {
+  if (!outcome.ok || sizeOf(outcome.response) <= LIMITS.inlineAnswer) return outcome;
+  const text = typeof outcome.response === 'string' ? outcome.response : JSON.stringify(outcome.response);
+  return { ...outcome, response: shorten(text, LIMITS.inlineAnswer / 2), truncated: true };
+}
+
+/** Cuts ever shorter strings until the message fits. */
+function fitMessage(message: Message): Message {
+  for (let length = LIMITS.inlineAnswer / 2; length >= 64; length /= 4) {
+    const text = JSON.stringify(message, (_key, value: unknown) =>
+      typeof value === 'string' ? shorten(value, length) : value,
+    );
+    if (text.length <= LIMITS.inlineAnswer) return JSON.parse(text) as Message;
+  }
+  return { ...message, content: [] };
+}
+
+/** As many messages as fit in an answer: forwards from `from` if it is given, else backwards from the end. */
+export function pageOf(all: Message[], range: SnapshotRequest): Omit<SnapshotPage, 'sessionId'> {
+  const total = all.length;
+  const end = Math.min(range.to ?? total, total);
+  const forwards = range.from !== undefined;
+  const start = Math.min(range.from ?? 0, end);
+  const taken: Message[] = [];
+  let size = 0;
+  for (let count = 0; count < end - start && size <= LIMITS.inlineAnswer; count++) {
+    const message = all[forwards ? start + count : end - 1 - count]!;
+    size += sizeOf(message);
+    if (size <= LIMITS.inlineAnswer || count === 0) taken.push(message);
+  }
+  const from = forwards ? start : end - taken.length;
+  if (taken.length === 1 && sizeOf(taken[0]) > LIMITS.inlineAnswer) {
+    return { messages: taken.map(fitMessage), from, total, truncated: true };
+  }
+  return { messages: forwards ? taken : taken.reverse(), from, total };
+}

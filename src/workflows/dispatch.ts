@@ -1,0 +1,83 @@
+import {
+  ActivityFailure,
+  ApplicationFailure,
+  CancellationScope,
+  condition,
+  scheduleActivity,
+  workflowInfo,
+  type ActivityOptions,
+} from '@temporalio/workflow';
+import { storeQueueOf, type Failure } from '../core/protocol.js';
+import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.js';
+import { escapeMarkdown, oneLine } from '../core/text.js';
+import { UNDECODABLE } from './converter.js';
+import type { LiveSession } from './live-session.js';
+import { rolloverOverdue } from './rollover.js';
+
+export interface DispatchOptions extends Pick<ActivityOptions, 'heartbeatTimeout' | 'startToCloseTimeout'> {
+  summary: string;
+  /** An activity that runs no user code can run in any process. */
+  needs: 'agent' | 'store';
+  /** Stops waiting at once. */
+  abandonIf?: () => boolean;
+  /** Lets a running attempt finish, and starts no other. */
+  windDownIf?: () => boolean;
+}
+
+/** With neither a value nor a failure the activity was left, and the caller's state says what comes next. */
+export type Dispatched<T> = { done: true; value: T } | { done: false; failure?: Failure };
+
+/** Attempts are unlimited here because Temporal counts a lost worker as one. Activities set their own limits. */
+const RETRY = { initialInterval: '100ms', backoffCoefficient: 1.5, maximumInterval: '5s' } as const;
+
+export const summarise = (text: string): string => escapeMarkdown(oneLine(text, 120));
+
+function queueFor({ state }: LiveSession, needs: DispatchOptions['needs']): string {
+  const { taskQueue } = workflowInfo();
+  return (needs === 'agent' && (state.agent ? taskQueue : state.host)) || storeQueueOf(taskQueue);
+}
+
+/** Activities report a final failure as a non-retryable error whose type is the failure's code. */
+function failureOf(error: unknown): Failure | undefined {
+  const cause = error instanceof ActivityFailure ? error.cause : undefined;
+  if (!(cause instanceof ApplicationFailure && cause.nonRetryable)) return;
+  return { kind: 'model', code: cause.type ?? 'error', message: cause.message };
+}
+
+/** Runs one activity. It is left if the session moves to another host meanwhile, so that the caller repeats it there. */
+export async function dispatch<Name extends ActivityName>(
+  session: LiveSession,
+  name: Name,
+  input: ActivityInput<Name>,
+  { needs, summary, abandonIf, windDownIf, ...timeouts }: DispatchOptions,
+): Promise<Dispatched<ActivityOutput<Name>>> {
+  const taskQueue = queueFor(session, needs);
+  const scope = new CancellationScope();
+  let result: Dispatched<ActivityOutput<Name>> | undefined;
+  scope
+    .run(() =>
+      scheduleActivity<ActivityOutput<Name>>(name, [input], {
+        taskQueue,
+        summary: summarise(summary),
+        startToCloseTimeout: '10m',
+        heartbeatTimeout: '3s',
+        ...timeouts,
+        retry: RETRY,
+        cancellationType: 'WAIT_CANCELLATION_COMPLETED',
+      }),
+    )
+    .then(
+      (value) => (result = { done: true, value }),
+      (error: unknown) => (result = { done: false, failure: failureOf(error) }),
+    );
+
+  const isOver = () => !!result || !!abandonIf?.() || queueFor(session, needs) !== taskQueue || rolloverOverdue();
+  await condition(() => isOver() || !!windDownIf?.());
+  if (!result) scope.cancel();
+  if (!isOver()) await condition(isOver);
+
+  if (!result?.done) return result ?? { done: false };
+  if ((result.value as unknown) === UNDECODABLE) throw new Error(`The result of ${name} is missing from the store`);
+  if ('journal' in input) session.acknowledge(input.journal.seq);
+  return result;
+}

@@ -1,0 +1,145 @@
+import { workflowInfo } from '@temporalio/workflow';
+import type { TurnEventBody } from '../core/events.js';
+import type { Journal, JournalEntry, Replacement, SessionRef } from '../core/journal.js';
+import { textOf, type Message } from '../core/messages.js';
+import type { Failure, Outcome, OutcomeRecord, SessionStateName } from '../core/protocol.js';
+import { oneLine } from '../core/text.js';
+import { addUsage, noUsage, type Stats } from '../core/usage.js';
+import { fitOutcome } from './answers.js';
+import { sendReply } from './reply.js';
+import type { Operation, SessionState } from './state.js';
+
+const RECENT_OUTCOMES = 256;
+const RECENT_OUTCOME_CHARACTERS = 2 * 1024 * 1024;
+const RECENT_REFUSALS = 10;
+
+/** The session as one run holds it. Every change that the store must learn of goes through here, into the journal. */
+export class LiveSession {
+  readonly state: SessionState;
+  messages: Message[];
+  /** The conversations that recent checkpoints saw. Compaction swaps the array, so these stay as they were. */
+  readonly checkpoints = new Map<string, Message[]>();
+  /** Replies to other workflows that are on their way. */
+  repliesInFlight = 0;
+  closed = false;
+  #carriedSeq: number;
+  readonly #outcomeSizes = new WeakMap<OutcomeRecord, number>();
+
+  constructor(state: SessionState, messages: Message[]) {
+    this.state = state;
+    this.messages = messages;
+    this.#carriedSeq = state.seq - state.journal.length;
+  }
+
+  get ref(): SessionRef {
+    const { incarnation, agent, params } = this.state;
+    return { id: workflowInfo().workflowId, incarnation, agent, params };
+  }
+
+  get stateName(): SessionStateName {
+    if (this.state.turn?.compaction) return 'compacting';
+    if (this.state.queue.length) return 'running';
+    return this.closed ? 'closed' : 'idle';
+  }
+
+  get hasUncarriedEntries(): boolean {
+    return this.state.seq > this.#carriedSeq;
+  }
+
+  /** The journal, for an activity that is about to be scheduled. Call `acknowledge` if it succeeds. */
+  carryJournal(): Journal {
+    const { seq, journal, usage } = this.state;
+    this.#carriedSeq = seq;
+    const runStartedAt = workflowInfo().runStartTime.getTime();
+    return { seq, entries: [...journal], state: this.stateName, usage, runStartedAt };
+  }
+
+  acknowledge(seq: number): void {
+    const { journal } = this.state;
+    journal.splice(0, journal.length - (this.state.seq - seq));
+  }
+
+  record(entry: JournalEntry): void {
+    this.state.seq++;
+    this.state.journal.push(entry);
+  }
+
+  emit(...events: TurnEventBody[]): void {
+    if (events.length) this.record({ type: 'events', events });
+  }
+
+  /** The number of the active turn's open step, opening one if there is none. */
+  openStep(): number {
+    return (this.state.turn!.step ??= ++this.state.step);
+  }
+
+  commitStep(...messages: Message[]): void {
+    const turn = this.state.turn!;
+    this.messages.push(...messages);
+    this.record({ type: 'step', step: turn.step!, messages });
+    turn.step = turn.batch = undefined;
+  }
+
+  replaceConversation(items: Replacement): void {
+    this.messages = items.map((item) => (typeof item === 'number' ? this.messages[item]! : item));
+    this.state.epoch++;
+    this.record({ type: 'replace', items });
+  }
+
+  spend(usage: Stats): void {
+    const turn = this.state.turn!;
+    turn.usage = addUsage(turn.usage, usage);
+    this.state.usage = addUsage(this.state.usage, usage);
+  }
+
+  findOutcome(id: string | undefined): OutcomeRecord | undefined {
+    return this.state.recentOutcomes.find((record) => record.id === id);
+  }
+
+  /** Takes an operation off the queue, if it is on it, and records how it ended. */
+  settle(operation: Pick<Operation, 'id' | 'fingerprint' | 'request'>, outcome: Outcome): void {
+    const { id, fingerprint } = operation;
+    const last = this.messages.at(-1);
+    const quotes = outcome.ok && last?.role === 'assistant' && outcome.response === textOf(last.content);
+    const stored = quotes ? { outcome: { ...outcome, response: '' }, quotesLastMessage: true as const } : { outcome };
+    this.record({ type: 'outcome', id, fingerprint, ...stored });
+    this.remember(operation, { id, fingerprint, outcome });
+  }
+
+  reject(operation: Pick<Operation, 'id' | 'fingerprint' | 'request'>, error: Failure): void {
+    const stopReason = error.kind === 'abort' ? 'cancelled' : undefined;
+    this.settle(operation, { ok: false, error, stopReason, usage: noUsage() });
+  }
+
+  /** As `settle`, for an outcome that the store has already. */
+  remember(operation: Pick<Operation, 'id' | 'request'>, record: OutcomeRecord): void {
+    const { state } = this;
+    state.queue = state.queue.filter(({ id }) => id !== operation.id);
+    const outcome = fitOutcome(record.outcome);
+    state.recentOutcomes.push({ ...record, outcome });
+    if (record.fingerprint) state.lastSendId = record.id;
+    this.#forgetOldOutcomes();
+    sendReply(this, operation.request?.replyTo, record.id, outcome);
+  }
+
+  refuse(input: string, reason: string): void {
+    this.state.refused = [...this.state.refused, { input: oneLine(input), reason: oneLine(reason, 500) }].slice(
+      -RECENT_REFUSALS,
+    );
+  }
+
+  #forgetOldOutcomes(): void {
+    const outcomes = this.state.recentOutcomes;
+    let size = outcomes.reduce((total, record) => total + this.#sizeOf(record), 0);
+    while (outcomes.length > RECENT_OUTCOMES || size > RECENT_OUTCOME_CHARACTERS) {
+      const oldest = outcomes.findIndex(({ id }) => id !== this.state.lastSendId);
+      size -= this.#sizeOf(outcomes.splice(oldest, 1)[0]!);
+      this.state.hasOlderOutcomes = true;
+    }
+  }
+
+  #sizeOf(record: OutcomeRecord): number {
+    if (!this.#outcomeSizes.has(record)) this.#outcomeSizes.set(record, JSON.stringify(record).length);
+    return this.#outcomeSizes.get(record)!;
+  }
+}

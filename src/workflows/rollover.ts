@@ -1,0 +1,56 @@
+import { makeContinueAsNewFunc, workflowInfo } from '@temporalio/workflow';
+import { isRecord } from '../core/json.js';
+import type { Message } from '../core/messages.js';
+import { sizeOf } from './answers.js';
+import { LiveSession } from './live-session.js';
+import { STATE_VERSION, type SessionState } from './state.js';
+
+// Far below Temporal's limits, because a new worker must replay the whole run before a crashed turn carries on.
+const MAX_EVENTS = 1500;
+const MAX_BYTES = 8 * 1024 * 1024;
+const PAGE_CHARACTERS = 256 * 1024;
+
+/** Between activities, a run this long continues as new. */
+export function rolloverDue(): boolean {
+  const { historyLength, historySize, continueAsNewSuggested } = workflowInfo();
+  // The server's suggestion counts only once this run has done something, or a low threshold would spin.
+  return historyLength > MAX_EVENTS || historySize > MAX_BYTES || (continueAsNewSuggested && historyLength > 20);
+}
+
+/** Signals can pile up while one activity runs. A run this long leaves the activity, and the next run repeats it. */
+export function rolloverOverdue(): boolean {
+  const { historyLength, historySize } = workflowInfo();
+  return historyLength > 4 * MAX_EVENTS || historySize > 4 * MAX_BYTES;
+}
+
+/** Blobs are keyed by content, so a page that an earlier run stored costs nothing again. */
+function paginate(messages: Message[]): Message[][] {
+  const pages: Message[][] = [];
+  let size = Infinity;
+  for (const message of messages) {
+    if (size >= PAGE_CHARACTERS) {
+      pages.push([]);
+      size = 0;
+    }
+    pages.at(-1)!.push(message);
+    size += sizeOf(message);
+  }
+  return pages;
+}
+
+export function rollOver({ state, messages }: LiveSession): Promise<never> {
+  const next = makeContinueAsNewFunc({ workflowTaskTimeout: '3s' });
+  return next({ continued: state }, ...paginate(messages));
+}
+
+/** The session that the run before handed over, if there was one. */
+export function restore(start: unknown, pages: unknown[]): LiveSession | undefined {
+  const { continuedFromExecutionRunId, attempt, cronSchedule } = workflowInfo();
+  if (!continuedFromExecutionRunId) return;
+  const state = isRecord(start) ? (start.continued as SessionState | undefined) : undefined;
+  if (!state && (attempt > 1 || cronSchedule)) return;
+  // A plain error fails only the workflow task, so the session waits, whole, for a worker that can read it.
+  if (!state || !pages.every(Array.isArray)) throw new Error("This session's state is missing from the store");
+  if (state.version !== STATE_VERSION) throw new Error('This session needs a newer version of Longhaul');
+  return new LiveSession(state, (pages as Message[][]).flat());
+}

@@ -1,0 +1,149 @@
+import { defineSignal, setDefaultSignalHandler, setHandler, uuid4 } from '@temporalio/workflow';
+import { fingerprint, isRecord, type Json } from '../core/json.js';
+import { idProblem, LIMITS } from '../core/limits.js';
+import type { Failure } from '../core/protocol.js';
+import { parseSend } from '../core/requests.js';
+import { oneLine } from '../core/text.js';
+import { noUsage } from '../core/usage.js';
+import { UNDECODABLE } from './converter.js';
+import type { LiveSession } from './live-session.js';
+import { sendReply } from './reply.js';
+import type { Operation } from './state.js';
+
+type Fields = Record<string, unknown> & { id?: string };
+
+/** Returns the reason to refuse the signal, if there is one. */
+type Handler = (session: LiveSession, fields: Fields) => string | void;
+
+const aborted = (code: string, message: string): Failure => ({ kind: 'abort', code, message });
+
+function isKnown(session: LiveSession, id: string | undefined): boolean {
+  return !!session.findOutcome(id) || session.state.queue.some((operation) => operation.id === id);
+}
+
+function enqueue(session: LiveSession, operation: Operation): string | void {
+  const { queue } = session.state;
+  if (queue.length <= LIMITS.queuedOperations) return void queue.push(operation);
+  const message = `The session already has ${LIMITS.queuedOperations} queued operations.`;
+  session.reject(operation, { kind: 'model', code: 'queue_full', message });
+  return message;
+}
+
+/** Ends an operation early. One that has not begun commits nothing. */
+export function abortOperation(session: LiveSession, operation: Operation, failure: Failure): void {
+  const { queue, turn } = session.state;
+  operation.abort ??= failure;
+  operation.deadline = undefined;
+  if (!turn || operation !== queue[0]) session.reject(operation, failure);
+}
+
+function answer(session: LiveSession, id: string | undefined, response: Json): void {
+  if (id) session.settle({ id }, { ok: true, response, usage: noUsage() });
+}
+
+function attach({ state }: LiveSession, { host }: Fields): string | void {
+  if (host === undefined) return;
+  if (typeof host !== 'string' || !host || host.length > 500) return '"host" must be the name of a task queue';
+  if (state.agent) return `this session belongs to the named agent "${state.agent}"`;
+  state.host = host;
+}
+
+export function send(session: LiveSession, fields: Fields): string | void {
+  const parsed = parseSend(fields);
+  const request = typeof parsed === 'string' ? parsed : (attach(session, fields) ?? parsed);
+  if (typeof request === 'string') {
+    const { id } = fields;
+    if (id && !isKnown(session, id)) session.reject({ id }, { kind: 'model', code: 'refused', message: request });
+    return request;
+  }
+  const id = request.id ?? uuid4();
+  const print = fingerprint(request.message);
+  const finished = session.findOutcome(id);
+  const first = finished ?? session.state.queue.find((operation) => operation.id === id);
+  if (first) {
+    if (first.fingerprint !== print) return `id "${id}" was used for something else`;
+    return finished && sendReply(session, request.replyTo, id, finished.outcome);
+  }
+  const deadline = request.timeout && Date.now() + request.timeout;
+  const mayRepeat = !!request.id && fields.generatedId !== true;
+  return enqueue(session, { type: 'send', id, request, fingerprint: print, mayRepeat, deadline });
+}
+
+function stop(session: LiveSession, { id, turn }: Fields): void {
+  const active = session.state.queue[0];
+  // A stop that arrives after the turn that it was aimed at must not hit the next one.
+  const aimedAt = session.findOutcome(turn as string | undefined)?.outcome;
+  const hits = active?.type === 'send' && (!aimedAt || aimedAt.error?.kind === 'abort');
+  if (hits) active.stopping = true;
+  answer(session, id, hits);
+}
+
+export function clear(session: LiveSession, { id }: Fields): void {
+  const queued = session.state.queue.slice(1);
+  for (const operation of queued) abortOperation(session, operation, aborted('cleared', 'The queue was cleared.'));
+  answer(session, id, queued.length);
+}
+
+export function cancel(session: LiveSession, { id, reason }: Fields): string | void {
+  const { queue } = session.state;
+  const operation = id ? queue.find((queued) => queued.id === id) : queue[0];
+  if (!operation) return id && !isKnown(session, id) ? `there is no operation "${id}"` : undefined;
+  const message = typeof reason === 'string' ? oneLine(reason, 500) : 'The operation was cancelled.';
+  abortOperation(session, operation, aborted('cancelled', message));
+}
+
+function compact(session: LiveSession, fields: Fields): string | void {
+  const problem = attach(session, fields);
+  const operation: Operation = { type: 'compact', id: fields.id ?? uuid4() };
+  if (!problem) return enqueue(session, operation);
+  session.reject(operation, { kind: 'model', code: 'refused', message: problem });
+  return problem;
+}
+
+function checkpoint(session: LiveSession, { id }: Fields): string | void {
+  return id ? enqueue(session, { type: 'checkpoint', id }) : 'a checkpoint needs an "id"';
+}
+
+function close(session: LiveSession, { id }: Fields): void {
+  session.state.closing = true;
+  answer(session, id, true);
+}
+
+/** A signal with an id takes effect once, however often it is delivered. */
+const once =
+  (handler: Handler): Handler =>
+  (session, fields) =>
+    isKnown(session, fields.id) ? undefined : handler(session, fields);
+
+const SIGNALS: Record<string, [Handler, description: string]> = {
+  send: [send, 'Queue a message: a JSON string, or { "message": "…", "id": "…" }.'],
+  stop: [once(stop), 'End the active turn after its current tool calls. Needs no argument.'],
+  cancel: [cancel, 'Abort the active turn at once, or the operation { "id": "…" }.'],
+  clear: [once(clear), 'Drop everything that waits in the queue. Needs no argument.'],
+  compact: [once(compact), 'Compact the conversation after the queued work. Needs no argument.'],
+  checkpoint: [once(checkpoint), 'Mark a place in the queue for the snapshot query: { "id": "…" }.'],
+  close: [once(close), 'End this workflow when its queue is empty. The next send revives the session.'],
+  attach: [attach, "Used by the library: moves an inline agent's work to another process."],
+};
+
+function receive(session: LiveSession, name: string, handler: Handler, input: unknown): string | void {
+  if (input === UNDECODABLE) return 'the argument is not valid JSON';
+  const fields = name === 'send' && typeof input === 'string' ? { message: input } : (input ?? {});
+  if (!isRecord(fields)) return 'the argument must be a JSON object';
+  const id = fields.id ?? undefined;
+  const problem = id !== undefined && idProblem(id);
+  return problem ? `"id" ${problem}` : handler(session, { ...fields, id: id as string | undefined });
+}
+
+export function handleSignals(session: LiveSession): void {
+  // Signals that came before any handler are replayed in order only if one handler takes them all.
+  const take = (name: string, input: unknown) => {
+    const known = Object.hasOwn(SIGNALS, name) ? SIGNALS[name] : undefined;
+    const reason = known ? receive(session, name, known[0], input) : 'there is no such signal';
+    if (reason) session.refuse(name, reason);
+  };
+  setDefaultSignalHandler(take);
+  for (const [name, [, description]] of Object.entries(SIGNALS)) {
+    setHandler(defineSignal<[unknown]>(name), (input) => take(name, input), { description });
+  }
+}

@@ -1,0 +1,94 @@
+import { workflowInfo } from '@temporalio/workflow';
+import type { CompactionTrigger } from '../core/compaction.js';
+import type { JournalEntry } from '../core/journal.js';
+import type { Json } from '../core/json.js';
+import type { Failure, OutcomeRecord, SendRequest, SessionStatus, StopReason } from '../core/protocol.js';
+import type { CallResult, ModelReply } from '../core/steps.js';
+import { noUsage, type Stats } from '../core/usage.js';
+
+/** Raise this, and migrate in `restore`, when a running workflow's state would no longer be read correctly. */
+export const STATE_VERSION = 1;
+
+export interface Operation {
+  type: 'send' | 'compact' | 'checkpoint';
+  id: string;
+  /** A send, less its message once that is in the conversation. */
+  request?: Partial<SendRequest>;
+  fingerprint?: string;
+  /** The caller chose the id, so an earlier send may have had it. */
+  mayRepeat?: boolean;
+  deadline?: number;
+  stopping?: boolean;
+  abort?: Failure;
+}
+
+export type Ending = { stopReason?: StopReason } & ({ response: Json } | { error: Failure });
+
+export interface Batch {
+  reply: ModelReply;
+  results: (CallResult | null)[];
+  /** Local activities have had their one chance. */
+  triedLocally?: boolean;
+}
+
+/** Everything about the active turn is here as data, so that a new run can carry on from any point. */
+export interface TurnState {
+  startedAt: number;
+  stepsTaken: number;
+  usage: Stats;
+  lastText: string;
+  /** The step that has been dispatched and not yet committed. */
+  step?: number;
+  batch?: Batch;
+  compaction?: CompactionTrigger;
+  compacted: CompactionTrigger[];
+  ending?: Ending;
+}
+
+export interface SessionState {
+  version: typeof STATE_VERSION;
+  incarnation: string;
+  agent?: string;
+  params?: Json;
+  host?: string;
+  model?: string;
+  opened: boolean;
+  /** Why this session can run no turn. */
+  problem?: string;
+  closeWhenIdle: boolean;
+  closing: boolean;
+  epoch: number;
+  step: number;
+  dispatch: number;
+  seq: number;
+  journal: JournalEntry[];
+  /** The first operation is the active one. */
+  queue: Operation[];
+  turn?: TurnState;
+  usage: Stats;
+  recentOutcomes: OutcomeRecord[];
+  /** Some outcomes are only in the store, so an id that is not among the recent ones may still be taken. */
+  hasOlderOutcomes: boolean;
+  lastSendId?: string;
+  refused: NonNullable<SessionStatus['refused']>;
+}
+
+export function initialState(): SessionState {
+  return {
+    version: STATE_VERSION,
+    incarnation: workflowInfo().runId,
+    opened: false,
+    closeWhenIdle: false,
+    closing: false,
+    epoch: 0,
+    step: 0,
+    dispatch: 0,
+    seq: 0,
+    journal: [],
+    queue: [],
+    usage: noUsage(),
+    recentOutcomes: [],
+    hasOlderOutcomes: false,
+    refused: [],
+  };
+}
