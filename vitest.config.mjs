@@ -7,7 +7,7 @@ export default defineConfig({
     maxWorkers: 2,
     testTimeout: 60_000,
     hookTimeout: 120_000,
-    expect: { poll: { timeout: 30_000, interval: 20 } },
+    expect: { poll: { timeout: 20_000, interval: 20 } },
     // Tests run the built package as users do, so Node loads it, not Vite.
     server: { deps: { external: [/\/dist\//] } },
   },

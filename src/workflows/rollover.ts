@@ -20,7 +20,7 @@ export function rolloverDue(): boolean {
 /** Signals can pile up while one activity runs. A run this long leaves the activity, and the next run repeats it. */
 export function rolloverOverdue(): boolean {
   const { historyLength, historySize } = workflowInfo();
-  return historyLength > 4 * MAX_EVENTS || historySize > 4 * MAX_BYTES;
+  return historyLength > 4 * MAX_EVENTS || historySize > 2 * MAX_BYTES;
 }
 
 /** Blobs are keyed by content, so a page that an earlier run stored costs nothing again. */

@@ -155,7 +155,7 @@ test('the temporal CLI stops, clears, compacts and snapshots a live session with
   const cli = (verb, name) => temporalCli('workflow', verb, '-w', agent.sessionId, '--name', name, '-o', 'json');
   const [active, queued] = [agent.send('a'), agent.send('b')];
   await held.reached;
-  expect(JSON.parse(await cli('query', 'snapshot')).queryResult[0]).toMatchObject({
+  expect(JSON.parse(await cli('query', 'snapshot')).queryResult).toMatchObject({
     total: 1,
     messages: [{ content: 'a' }],
   });
