@@ -79,7 +79,7 @@ const engine = {
           ...shared,
           taskQueue: name,
           enableNonLocalActivities: activities,
-          ...(workflows && { workflowBundle, debugMode: !!process.env.LH_INLINE }),
+          ...(workflows && { workflowBundle }),
         }),
       ),
     );

@@ -19,6 +19,7 @@ import { Engine } from './engine.js';
 import { joinServer, type ServerLease } from './server/index.js';
 
 const RESTART_DELAY_MS = 1000;
+const DAY_SECONDS = 86_400;
 
 const runtimes = new Map<string, Runtime>();
 
@@ -85,6 +86,7 @@ export class Runtime implements Backend {
       const [server, services] = await Promise.all([this.server(), this.services(), loadTemporalClient()]);
       const connection = server ? { address: server.address } : clusterOptions(address!);
       const client = await connectTemporal(connection, namespace, services.store);
+      if (server) await keepClosedRuns(client);
       const queues = [
         { name: taskQueue, workflows: true, activities: false },
         { name: storeQueueOf(taskQueue), workflows: false, activities: true },
@@ -111,4 +113,16 @@ export class Runtime implements Backend {
     const start = () => void this.#workers().catch(() => setTimeout(start, RESTART_DELAY_MS).unref());
     void this.#stopWorkers().finally(start);
   }
+}
+
+/** The dev server's own setting drops a finished run from the UI after a day. */
+async function keepClosedRuns({ workflowService }: Client): Promise<void> {
+  const namespace = 'default';
+  const { config } = await workflowService.describeNamespace({ namespace });
+  if (Number(config?.workflowExecutionRetentionTtl?.seconds) !== DAY_SECONDS) return;
+  const { msToTs } = await import('@temporalio/common');
+  // Two processes may both try, and one is enough.
+  await workflowService
+    .updateNamespace({ namespace, config: { workflowExecutionRetentionTtl: msToTs('30 days') } })
+    .catch(() => {});
 }

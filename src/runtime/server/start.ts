@@ -31,6 +31,8 @@ const TUNING = [
   '--sqlite-pragma=synchronous=FULL',
   // The default rate limit makes every step about four times slower.
   '--dynamic-config-value=history.transferProcessorMaxPollRPS=10000',
+  // By default no timer fires sooner than a second from now, which would delay every retry.
+  '--dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"',
   '--dynamic-config-value=system.enableActivityEagerExecution=true',
   '--dynamic-config-value=frontend.enableServerVersionCheck=false',
 ];
