@@ -119,10 +119,10 @@ export class Runtime implements Backend {
 async function keepClosedRuns({ workflowService }: Client): Promise<void> {
   const namespace = 'default';
   const { config } = await workflowService.describeNamespace({ namespace });
-  if (Number(config?.workflowExecutionRetentionTtl?.seconds) !== DAY_SECONDS) return;
-  const { msToTs } = await import('@temporalio/common');
+  const seconds = config?.workflowExecutionRetentionTtl?.seconds;
+  if (!seconds?.equals(DAY_SECONDS)) return;
   // Two processes may both try, and one is enough.
   await workflowService
-    .updateNamespace({ namespace, config: { workflowExecutionRetentionTtl: msToTs('30 days') } })
+    .updateNamespace({ namespace, config: { workflowExecutionRetentionTtl: { seconds: seconds.multiply(30) } } })
     .catch(() => {});
 }
