@@ -58,7 +58,9 @@ export async function withAttempt<T>(
   dropped.addEventListener('abort', close);
   const unwatch = watchSession(store, session.id, (stored) => holdsStep(stored, attempt) || close());
   const events = new EventWriter(
-    async (batch) => void ((await store.writeAttempt(attempt, batch)) || close()),
+    async (batch) => {
+      if (!(await store.writeAttempt(attempt, batch))) close();
+    },
     (error) => controller.abort(error),
   );
   try {

@@ -33,7 +33,7 @@ afterAll(async () => {
 });
 
 /** An agent with a scripted model, and everything that its listener has seen. */
-export function scripted(script, config = {}, session = undefined) {
+export function scripted(script, config = {}, session?) {
   const provider = scriptedProvider(script);
   const agent = new Agent({ provider, model: 'scripted', runtime, ...config }, session);
   const events = [];
