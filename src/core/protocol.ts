@@ -22,6 +22,8 @@ export interface SendRequest {
   replyTo?: { workflowId: string; signal: string };
   /** Proves that the agent's own program wrote the parts that a remote caller may not. */
   seal?: string;
+  /** W3C trace context: the parent of the turn's spans. */
+  traceparent?: string;
 }
 
 /** Sent by an inline agent: the activity queue of the process that holds its closures. */

@@ -39,6 +39,7 @@ const SEND_RULES: Record<Exclude<keyof SendRequest, 'id'>, Rule> = {
     '{ workflowId, signal }',
   ],
   seal: [isString, 'a string'],
+  traceparent: [(value) => isString(value) && value.length < 200, 'a W3C traceparent'],
 };
 
 /** The fields of `source` that have a rule. Null counts as absent, as many languages write it so. */

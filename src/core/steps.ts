@@ -28,6 +28,7 @@ export interface StepInput {
   turnId: string;
   /** Counts every model step and compaction of the session. */
   step: number;
+  traceparent?: string;
 }
 
 export interface StreamInput extends StepInput {

@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { z } from 'zod';
 import { toMilliseconds, type Duration } from '../core/duration.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
-import type { Json, MaybePromise } from '../core/json.js';
+import type { Json, JsonSchema, MaybePromise } from '../core/json.js';
 import type { ToolSpec } from '../core/provider.js';
 import type { Stats } from '../core/usage.js';
 
@@ -28,6 +28,8 @@ export interface Tool<Schema extends z.ZodType = z.ZodType, Context = unknown> {
   name: string;
   description: string;
   schema: Schema;
+  /** Shown to the model in place of the JSON Schema that `schema` would give. */
+  inputSchema?: JsonSchema;
   /** Returns a string, text and file parts, or any other value, which the model sees as JSON. */
   execute(input: z.output<Schema>, context: ToolContext<Context>): MaybePromise<unknown>;
   context?: Context;
@@ -75,7 +77,7 @@ function describe(definition: Tool): ToolSpec {
   timeoutOf(definition);
   let inputSchema;
   try {
-    inputSchema = z.toJSONSchema(schema, { io: 'input' });
+    inputSchema = definition.inputSchema ?? z.toJSONSchema(schema, { io: 'input' });
   } catch (error) {
     throw invalid(`"schema" must be a zod 4 schema that JSON Schema can express (${messageOf(error)})`);
   }

@@ -14,10 +14,19 @@ const TIMEOUT_MARGIN_MS = 60_000;
 export async function runCalls(session: LiveSession, operation: Operation, batch: Batch): Promise<void> {
   const { reply, results } = batch;
   const step = session.openStep();
+  const { traceparent } = operation.request!;
   const waiting = toolCallsOf(reply.message)
     .slice(0, LIMITS.callsPerReply)
     .map((call, position): CallInput => {
-      return { session: session.ref, turnId: operation.id, step, position, call, plan: reply.calls[position]! };
+      return {
+        session: session.ref,
+        turnId: operation.id,
+        step,
+        traceparent,
+        position,
+        call,
+        plan: reply.calls[position]!,
+      };
     })
     .filter(({ position }) => !results[position]);
 

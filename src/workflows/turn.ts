@@ -65,6 +65,7 @@ function streamInput(session: LiveSession, operation: Operation): StreamInput {
     session: session.ref,
     turnId: operation.id,
     step: session.openStep(),
+    traceparent: operation.request?.traceparent,
     dispatch: ++session.state.dispatch,
     conversation: { epoch: session.state.epoch, length: session.messages.length },
     journal: session.carryJournal(),
