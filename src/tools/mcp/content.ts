@@ -1,0 +1,29 @@
+import type { CallToolResult, ContentBlock } from '@modelcontextprotocol/client';
+import type { FilePart, TextPart } from '../../core/messages.js';
+
+/** A provider refuses the whole request over an image of any other type. */
+const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
+
+const text = (value: string): TextPart => ({ type: 'text', text: value });
+
+function binary(name: string, data: string, mimeType = 'unknown type'): TextPart | FilePart {
+  if (!IMAGE_TYPE.test(mimeType)) return text(`[${name} (${mimeType}) cannot be shown]`);
+  return { type: 'file', file: { kind: 'image', name, mimeType, source: { type: 'base64', data } } };
+}
+
+function toPart(block: ContentBlock): TextPart | FilePart {
+  if (block.type === 'text') return text(block.text);
+  if (block.type === 'resource_link') return text(`[resource ${block.name}: ${block.uri}]`);
+  if (block.type !== 'resource') return binary(block.type, block.data, block.mimeType);
+  const { resource } = block;
+  return 'text' in resource ? text(resource.text) : binary(resource.uri, resource.blob, resource.mimeType);
+}
+
+/** What the model reads of a result. Throws if the server says that the call failed. */
+export function readResult({ content, structuredContent, isError }: CallToolResult): string | (TextPart | FilePart)[] {
+  const parts = content.map(toPart).filter((part) => part.type !== 'text' || part.text);
+  const texts = parts.flatMap((part) => (part.type === 'text' ? part.text : []));
+  const whole = texts.join('\n') || (JSON.stringify(structuredContent) ?? '');
+  if (isError) throw new Error(whole || 'The tool failed and gave no reason.');
+  return texts.length === parts.length ? whole : parts;
+}

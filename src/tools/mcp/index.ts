@@ -1,0 +1,2 @@
+export type { MCPConfig } from './config.js';
+export { MCP } from './mcp.js';
