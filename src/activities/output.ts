@@ -1,5 +1,5 @@
 import { createContext, Script } from 'node:vm';
-import { Ajv, type ErrorObject, type Options, type ValidateFunction } from 'ajv';
+import { _, Ajv, Name, type CodeKeywordDefinition, type ErrorObject, type Options, type ValidateFunction } from 'ajv';
 import { Ajv2019 } from 'ajv/dist/2019.js';
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import { LRUCache } from 'lru-cache';
@@ -11,6 +11,7 @@ import { oneLine } from '../core/text.js';
 
 const MAX_SCHEMA_LENGTH = 128 * 1024;
 const DEADLINE_MS = 2000;
+const ERRORS_SHOWN = 5;
 
 const DEFAULT_DRAFT = 'json-schema.org/draft/2020-12/schema';
 const DRAFTS = new Map([
@@ -59,8 +60,24 @@ function withinDeadline<T>(job: () => T): T {
   }
 }
 
+/** Ajv keeps every error, and under these keywords a small schema can make gigabytes of them before the deadline. */
+function keepingFewErrors(ajv: Ajv): Ajv {
+  const [count, list] = [new Name('errors'), new Name('vErrors')];
+  for (const keyword of ['$ref', '$dynamicRef', '$recursiveRef', 'anyOf', 'oneOf', 'allOf', 'required']) {
+    const definition = ajv.getKeyword(keyword) as CodeKeywordDefinition | false;
+    if (!definition) continue;
+    const generate = definition.code;
+    definition.code = (context, type) => {
+      const most = context.gen.const('most', _`${count} + ${ERRORS_SHOWN}`);
+      generate(context, type);
+      context.gen.if(_`${count} > ${most}`, _`${list}.length = ${count} = ${most};`);
+    };
+  }
+  return ajv;
+}
+
 function describeErrors(errors: ErrorObject[] | null | undefined): string {
-  const described = (errors ?? []).slice(0, 5).map(({ instancePath, message, params }) => {
+  const described = (errors ?? []).slice(0, ERRORS_SHOWN).map(({ instancePath, message, params }) => {
     const detail: unknown = params.additionalProperty ?? params.unevaluatedProperty ?? params.allowedValues;
     return oneLine(
       `${instancePath || 'the root'} ${message}${detail === undefined ? '' : `: ${JSON.stringify(detail)}`}`,
@@ -83,9 +100,8 @@ function compile({ $schema = DEFAULT_DRAFT, ...schema }: JsonSchema): ValidateFu
   return withinDeadline(() => {
     if (!isSchema(schema)) throw new Error(describeErrors(isSchema.errors));
     // One Ajv for each schema, so that no caller's "$id" is visible to another's "$ref".
-    const validate = new Validator({ ...AJV_OPTIONS, meta: false, validateSchema: false }).compile(
-      schema as JsonSchema,
-    );
+    const ajv = new Validator({ ...AJV_OPTIONS, meta: false, validateSchema: false });
+    const validate = keepingFewErrors(ajv).compile(schema as JsonSchema);
     // Finds a schema that refers to itself without end, before a model is paid to answer it.
     validate(null);
     return validate;
@@ -115,11 +131,36 @@ export function schemaProblem(schema: JsonSchema): string | undefined {
   }
 }
 
-/** The schema for a provider's native JSON mode, or nothing where that takes no such root. */
+const NOT_NATIVE = ['$ref', '$dynamicRef', 'allOf', 'not', 'if', 'prefixItems', 'patternProperties', 'minProperties'];
+
+/**
+ * Native modes write only the properties that a schema names, so a record would come back empty, and they refuse
+ * untyped and recursive values. Returns the schema with its objects closed, or nothing if it has such a part.
+ */
+function closed(schema: unknown): JsonSchema | undefined {
+  if (!isRecord(schema) || NOT_NATIVE.some((keyword) => keyword in schema)) return undefined;
+  const { $schema: _draft, $defs: _defs, definitions: _definitions, ...result } = schema;
+  const types = [schema.type].flat();
+  const union = ['anyOf', 'oneOf'].find((keyword) => Array.isArray(schema[keyword]));
+  if (union) {
+    const options = (schema[union] as unknown[]).map(closed);
+    return !schema.type && options.every(Boolean) ? { ...result, [union]: options } : undefined;
+  }
+  if (types.includes('array') && !(result.items = closed(schema.items))) return undefined;
+  if (types.includes('object')) {
+    const { properties, additionalProperties, required = [] } = schema;
+    if (!isRecord(properties) || additionalProperties) return undefined;
+    if (!(required as string[]).every((name) => Object.hasOwn(properties, name))) return undefined;
+    const entries = Object.entries(properties).map(([name, property]) => [name, closed(property)] as const);
+    if (!entries.length || !entries.every(([, property]) => property)) return undefined;
+    return { ...result, properties: Object.fromEntries(entries), additionalProperties: false };
+  }
+  return schema.type || schema.enum || 'const' in schema ? result : undefined;
+}
+
+/** A valid schema as a provider's native JSON mode takes it, or nothing if only the instruction can ask for it. */
 export function nativeSchema(schema: JsonSchema): JsonSchema | undefined {
-  const { $schema: _draft, ...root } = schema;
-  const combined = ['anyOf', 'oneOf', 'allOf', 'not', 'enum', 'const', '$ref'].some((keyword) => keyword in root);
-  return root.type === 'object' && isRecord(root.properties) && !combined ? root : undefined;
+  return schema.type === 'object' ? closed(schema) : undefined;
 }
 
 function withoutFence(text: string): string {

@@ -1,8 +1,8 @@
 import { isUtf8 } from 'node:buffer';
+import { once } from 'node:events';
 import { readFile, stat } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { aborted } from 'node:util';
 import mime from 'mime';
 import pLimit from 'p-limit';
 import { LonghaulError, messageOf } from '../core/errors.js';
@@ -104,6 +104,7 @@ function needsResolving(message: Message): boolean {
  */
 export async function resolveFiles(messages: readonly Message[], options: ResolveOptions): Promise<readonly Message[]> {
   if (!messages.some(needsResolving)) return messages;
+  options.signal.throwIfAborted();
   const newestUser = messages.findLastIndex(({ role }) => role === 'user');
   const newestResults = messages.findLastIndex(({ role }) => role === 'tool');
 
@@ -138,6 +139,8 @@ export async function resolveFiles(messages: readonly Message[], options: Resolv
     return message.role === 'user' ? resolveIn(message) : message;
   }
 
+  const finished = new AbortController();
+  const cancelled = once(options.signal, 'abort', { signal: finished.signal });
   const resolved = [...messages];
   const pending: Promise<unknown>[] = [];
   for (const [index, message] of messages.entries()) {
@@ -145,12 +148,14 @@ export async function resolveFiles(messages: readonly Message[], options: Resolv
   }
   try {
     // A resolver that ignores its signal must not hold up a cancel.
-    await Promise.race([Promise.all(pending), aborted(signal, pending)]);
+    await Promise.race([Promise.all(pending), cancelled]);
     signal.throwIfAborted();
     return resolved;
   } catch (error) {
     failed.abort(error);
     throw error;
+  } finally {
+    finished.abort();
   }
 }
 
