@@ -59,7 +59,9 @@ export async function loadFile(path: string | URL, options: LoadFileOptions = {}
 
 function decodeText(bytes: Buffer): string {
   if (isUtf8(bytes) && !bytes.includes(0)) return new TextDecoder().decode(bytes);
-  throw new Error('it is not UTF-8 text. Save text as UTF-8, and convert other files to PDF, PNG, JPEG, GIF or WebP');
+  throw new Error(
+    'it is not UTF-8 text, or holds a NUL byte. Save text as UTF-8, and convert other files to PDF, PNG, JPEG, GIF or WebP',
+  );
 }
 
 export type ResolvedFileSource = Exclude<FileSource, { type: 'ref' }>;

@@ -32,7 +32,9 @@ test.each([
 });
 
 test('any JSON value comes back as written', () => {
-  const same = fc.property(fc.json(), (text) => expect(readOutput(text, {})).toEqual({ value: JSON.parse(text) }));
+  const same = fc.property(fc.json(), (text) => {
+    expect(readOutput(text, {})).toEqual({ value: JSON.parse(text) });
+  });
   fc.assert(same, { seed: 1 });
 });
 
