@@ -1,3 +1,5 @@
+import type { SpanScope } from '../client/telemetry.js';
+import { withinTurn } from '../client/within-turn.js';
 import { LonghaulError, messageOf, ProviderError } from '../core/errors.js';
 import type { TurnEventBody } from '../core/events.js';
 import type { Message } from '../core/messages.js';
@@ -26,7 +28,7 @@ const STALL_TIMEOUT_MS = 2 * 60 * 1000;
 
 export interface StreamAttempt {
   agent: HostedAgent;
-  sessionId: string;
+  scope: SpanScope;
   messages: Message[];
   signal: AbortSignal;
   stallTimeout: number;
@@ -69,7 +71,10 @@ export async function withAttempt<T>(
     }
     const stallTimeout = agent.stallTimeout ?? STALL_TIMEOUT_MS * 2 ** Math.min(writer.failures, 3);
     const idPrefix = `${step}.${writer.failures + writer.losses}`;
-    const working = work({ agent, sessionId: session.id, messages, signal, stallTimeout, idPrefix, emit: events.emit });
+    const scope = { sessionId: session.id, turnId, traceparent: input.traceparent };
+    const working = withinTurn(session.id, () =>
+      work({ agent, scope, messages, signal, stallTimeout, idPrefix, emit: events.emit }),
+    );
     const result = await unlessAborted(signal, working);
     await events.close();
     signal.throwIfAborted();

@@ -11,7 +11,8 @@ import type { ActivityContext } from './context.js';
 import { generate } from './generate.js';
 
 export function compactConversation(input: CompactInput, context: ActivityContext): Promise<CompactResult> {
-  return withAttempt(input, context, async ({ agent, messages, emit, ...attempt }) => {
+  return withAttempt(input, context, async ({ messages, emit, ...attempt }) => {
+    const { agent, scope } = attempt;
     const { compaction } = agent;
     if (!compaction) return { type: 'unconfigured' };
     const { trigger, session, step } = input;
@@ -34,7 +35,9 @@ export function compactConversation(input: CompactInput, context: ActivityContex
         return generated.message;
       },
     };
-    const compacted = await compaction.compact({ messages: structuredClone(before) }, compactionContext);
+    const compacted = await agent.telemetry.compaction(scope, { trigger }, async () =>
+      compaction.compact({ messages: structuredClone(before) }, compactionContext),
+    );
 
     const midTurn = trigger === 'betweenSteps' || trigger === 'overflow';
     const problem =

@@ -1,8 +1,12 @@
+import type { Telemetry } from '../client/telemetry.js';
 import type { CompactionConfig, ContextUsage } from '../core/compaction.js';
 import type { SessionRef } from '../core/journal.js';
 import type { Message } from '../core/messages.js';
-import type { Provider, ProviderTool, RequestOptions, ToolSpec } from '../core/provider.js';
+import type { Provider, RequestOptions } from '../core/provider.js';
+import type { ContextStore } from '../stores/context-store.js';
 import type { Store } from '../stores/store.js';
+import type { FileResolver } from '../tools/files.js';
+import type { ToolRegistry } from '../tools/registry.js';
 import type { Tool } from '../tools/tool.js';
 import type { ConversationCache } from './conversations.js';
 
@@ -16,8 +20,12 @@ export interface HostedAgent {
   readonly maxAttempts?: number;
   readonly stallTimeout?: number;
   readonly compaction?: CompactionConfig;
-  readonly providerTools: readonly ProviderTool[];
-  toolSpecs(): Promise<readonly ToolSpec[]>;
+  readonly registry: ToolRegistry;
+  readonly telemetry: Telemetry;
+  readonly contextStore?: ContextStore;
+  /** Brings the registry up to date with the MCP servers that answer. */
+  listMcpTools(): Promise<void>;
+  resolverFor(turnId: string): FileResolver | undefined;
   findTool(name: string): Promise<Tool | undefined>;
   context(messages: readonly Message[]): ContextUsage;
 }

@@ -4,6 +4,7 @@ import type { ModelRequest, Provider, StreamEvent } from '../core/provider.js';
 import { ReplyBuilder } from '../core/reply.js';
 import { redact } from '../core/secrets.js';
 import type { Stats } from '../core/usage.js';
+import { resolveFiles } from '../tools/files.js';
 import type { StreamAttempt } from './attempt.js';
 import { unlessAborted } from './signals.js';
 
@@ -16,12 +17,22 @@ export interface Generated {
 
 type Finish = Extract<StreamEvent, { type: 'finish' }>;
 
+type Request = Omit<ModelRequest, 'signal'>;
+/** Without `emit`, readers see nothing of the reply. */
+type Requester = Omit<StreamAttempt, 'emit' | 'messages'> & Partial<Pick<StreamAttempt, 'emit'>>;
+
 /** Makes one model request, and fails if its stream goes silent or ends early. */
-export async function generate(
-  provider: Provider,
-  request: Omit<ModelRequest, 'signal'>,
-  attempt: Pick<StreamAttempt, 'signal' | 'stallTimeout' | 'idPrefix'> & Partial<Pick<StreamAttempt, 'emit'>>,
-): Promise<Generated> {
+export async function generate(provider: Provider, request: Request, attempt: Requester): Promise<Generated> {
+  const { agent, scope, signal } = attempt;
+  const name = provider.name ?? 'custom';
+  const resolver = agent.resolverFor(scope.turnId);
+  const messages = await resolveFiles(request.messages, { resolver, provider: name, model: request.model, signal });
+  return agent.telemetry.model(scope, { provider: name, request }, () =>
+    stream(provider, name, { ...request, messages }, attempt),
+  );
+}
+
+async function stream(provider: Provider, name: string, request: Request, attempt: Requester): Promise<Generated> {
   const stalled = new AbortController();
   const signal = AbortSignal.any([attempt.signal, stalled.signal]);
   const silence = `The model sent nothing for ${attempt.stallTimeout / 1000} s.`;
@@ -46,7 +57,7 @@ export async function generate(
   } = await unlessAborted(signal, read()).finally(() => clearTimeout(timer));
 
   const { content, callPartIds } = reply.finish();
-  const source = { provider: provider.name ?? 'custom', model: request.model };
+  const source = { provider: name, model: request.model };
   const finishReason = reconcile(reason, callPartIds.length > 0);
   return {
     message: { role: 'assistant', id: crypto.randomUUID(), ...source, content, finishReason },

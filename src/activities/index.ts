@@ -4,6 +4,7 @@ import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.
 import { oneLine } from '../core/text.js';
 import { compactConversation } from './compaction.js';
 import { FinalFailure, RetryLater, StepClosed, type ActivityContext } from './context.js';
+import { updateContextStore } from './context-delivery.js';
 import { modelStep } from './model-step.js';
 import { admitSend, interruptStep, openSession, saveSession } from './session.js';
 import { callTool, callToolLocally } from './tool-call.js';
@@ -20,6 +21,7 @@ const activities: Activities = {
   callTool,
   callToolLocally,
   interruptStep,
+  updateContextStore,
   saveSession,
 };
 

@@ -1,25 +1,31 @@
 import type { CompactionTrigger } from '../core/compaction.js';
 import { ProviderError } from '../core/errors.js';
-import { toolCallsOf, type Message } from '../core/messages.js';
+import { textOf, toolCallsOf, type Message } from '../core/messages.js';
 import type { RequestOptions } from '../core/provider.js';
 import type { CallPlan, ModelInput, ModelResult } from '../core/steps.js';
-import { timeoutOf } from '../tools/tool.js';
+import { specOf, timeoutOf } from '../tools/tool.js';
 import { withAttempt, type StreamAttempt } from './attempt.js';
 import { FinalFailure, type ActivityContext, type HostedAgent } from './context.js';
+import { deliverContext } from './context-delivery.js';
 import { generate, type Generated } from './generate.js';
+import { nativeSchema, readOutput } from './output.js';
 
 export function modelStep(input: ModelInput, context: ActivityContext): Promise<ModelResult> {
   return withAttempt(input, context, async (attempt) => {
     const { agent, messages } = attempt;
-    const tools = await agent.toolSpecs();
+    // A context store that fails is caught up later, at the latest when the turn ends.
+    if (agent.contextStore) await deliverContext(context.store, input.session, agent.contextStore).catch(() => {});
+    await agent.listMcpTools();
 
     const trigger = input.stepsTaken === 0 ? 'beforeTurn' : 'betweenSteps';
     const candidate = trigger === 'beforeTurn' ? messages.slice(0, -1) : messages;
     if (!input.compacted.length && wantsCompaction(agent, trigger, candidate)) return { type: 'compact', trigger };
 
     const options = mergeOptions(agent.requestOptions, input.options);
-    const { provider, model, system, providerTools } = agent;
-    const request = { ...options, model, system, messages, tools, providerTools, sessionId: input.session.id };
+    const { provider, model, system, registry } = agent;
+    const tools = { tools: registry.executable().map(specOf), providerTools: registry.provider() };
+    const outputSchema = input.schema && nativeSchema(input.schema);
+    const request = { ...options, ...tools, model, system, messages, outputSchema, sessionId: input.session.id };
     try {
       return await describeReply(await generate(provider, request, attempt), input, attempt, options);
     } catch (error) {
@@ -63,17 +69,15 @@ async function describeReply(
   { agent, messages }: StreamAttempt,
   options: RequestOptions,
 ): Promise<ModelResult> {
-  const calls = await Promise.all(
-    toolCallsOf(message).map(async ({ name }, position): Promise<CallPlan> => {
-      const tool = await agent.findTool(name);
-      return {
-        partId: callPartIds[position]!,
-        timeout: timeoutOf(tool),
-        idempotent: tool?.idempotent,
-        local: tool?.local,
-      };
-    }),
-  );
+  const calls = toolCallsOf(message).map(({ name }, position): CallPlan => {
+    const tool = agent.registry.get(name);
+    return {
+      partId: callPartIds[position]!,
+      timeout: timeoutOf(tool),
+      idempotent: tool?.idempotent,
+      local: tool?.local,
+    };
+  });
   const endsWell = message.finishReason === 'end_turn' || message.finishReason === 'refusal';
   return {
     type: 'reply',
@@ -81,6 +85,11 @@ async function describeReply(
     usage,
     calls,
     detail,
+    output:
+      input.schema && message.finishReason === 'end_turn'
+        ? readOutput(textOf(message.content), input.schema)
+        : undefined,
+    hasContextStore: !!agent.contextStore || undefined,
     sequential: options.parallelToolCalls === false || undefined,
     lastStep: input.stepsTaken + 1 >= agent.maxSteps || undefined,
     compactAfter: (endsWell && wantsCompaction(agent, 'afterTurn', [...messages, message])) || undefined,

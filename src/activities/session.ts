@@ -1,39 +1,42 @@
 import { sealOf } from '../client/seal.js';
+import { seedFromContext } from '../client/seed.js';
+import { LonghaulError } from '../core/errors.js';
 import type { ActivityInput, ActivityOutput } from '../core/steps.js';
-import { FinalFailure, type Services } from './context.js';
+import { FinalFailure, type HostedAgent, type Services } from './context.js';
+import { schemaProblem } from './output.js';
 
 export async function openSession(
   { session, startedAt }: ActivityInput<'openSession'>,
   { store, agents }: Services,
 ): Promise<ActivityOutput<'openSession'>> {
-  const stored = await store.openSession(session, startedAt);
-  const { agent, params, revived, epoch, usage } = stored;
-  const opened = {
-    agent,
-    params,
-    revived,
-    epoch,
-    usage,
-    step: stored.sealed,
-    messages: await store.conversation(session.id, stored),
-  };
+  const before = await store.session(session.id);
+  // The agent and its params are fixed once the session has a conversation.
+  const { agent, params } = before?.nextPosition ? { agent: before.agent, params: before.params } : session;
+  const ref = { ...session, agent, params };
+  let hosted: HostedAgent | undefined;
+  let problem: string | undefined;
   try {
-    const hosted = await agents.find({ ...session, agent, params });
-    const isOrphan = !hosted && !agent && !stored.nextPosition;
-    return { ...opened, model: hosted?.model, problem: isOrphan ? 'The start argument names no "agent".' : undefined };
+    hosted = await agents.find(ref);
+    if (hosted?.contextStore) await seedFromContext(store, ref, hosted.contextStore);
   } catch (error) {
-    if (error instanceof FinalFailure) return { ...opened, problem: error.message };
-    throw error;
+    if (!(error instanceof FinalFailure || error instanceof LonghaulError)) throw error;
+    problem = error.message;
   }
+  const stored = await store.openSession(ref, startedAt);
+  if (!hosted && !agent && !stored.nextPosition) problem ??= 'The start argument names no "agent".';
+  const { revived, epoch, usage, sealed: step } = stored;
+  const messages = await store.conversation(session.id, stored);
+  const facts = { model: hosted?.model, hasContextStore: !!hosted?.contextStore, problem };
+  return { agent, params, revived, epoch, usage, step, messages, ...facts };
 }
 
 export async function admitSend(
-  { session, id, guarded, seal }: ActivityInput<'admitSend'>,
+  { session, id, guarded, seal, schema }: ActivityInput<'admitSend'>,
   { store }: Services,
 ): Promise<ActivityOutput<'admitSend'>> {
   const [known] = await store.outcomes(session.id, [id]);
   if (known) return { known: { id, fingerprint: known.fingerprint, outcome: known.outcome } };
-  if (!guarded || seal === sealOf(store, session.id, id, guarded)) return {};
+  if (!guarded || seal === sealOf(store, session.id, id, guarded)) return { problem: schema && schemaProblem(schema) };
   return { problem: 'A remote send may not carry providerOptions, or files by URL or reference.' };
 }
 

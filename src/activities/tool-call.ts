@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { withinTurn } from '../client/within-turn.js';
 import type { TurnEventBody } from '../core/events.js';
 import { errorResult } from '../core/messages.js';
 import type { CallInput, CallResult } from '../core/steps.js';
@@ -22,7 +23,11 @@ export const keyOf = ({ session, step, position }: CallInput): string => `${sess
 export function callTool(input: CallInput, context: ActivityContext): Promise<CallResult> {
   const key = keyOf(input);
   let call = inFlight.get(key);
-  if (!call) inFlight.set(key, (call = resolveCall(input, context).finally(() => inFlight.delete(key))));
+  if (!call)
+    inFlight.set(
+      key,
+      (call = withinTurn(input.session.id, () => resolveCall(input, context)).finally(() => inFlight.delete(key))),
+    );
   return call;
 }
 
@@ -48,12 +53,13 @@ async function resolveCall(input: CallInput, context: ActivityContext): Promise<
       await sleep(WAIT_FOR_OTHER_PROCESS_MS);
       continue;
     }
-    const tool = await (await requireAgent(context, input.session)).findTool(input.call.name);
+    const agent = await requireAgent(context, input.session);
+    const tool = await agent.findTool(input.call.name);
     const mayRepeat = tool?.idempotent && input.plan.idempotent && state.runs - state.failures < MAX_LOST_RUNS;
     const verdict: Verdict | undefined =
       state.type === 'lost' && !mayRepeat
         ? { runs: state.runs, error: { type: 'outcome_unknown', message: UNKNOWN_OUTCOME } }
-        : await runTool(tool, { input, key: keyOf(input), runs: state.runs, failures: state.failures }, context);
+        : await runTool(tool, { agent, input, key: keyOf(input), runs: state.runs, failures: state.failures }, context);
     const result = verdict && (await record(input, verdict, context));
     if (result) return result;
   }

@@ -1,14 +1,17 @@
-import { z } from 'zod';
+import pLimit, { type LimitFunction } from 'p-limit';
 import { messageOf, RetryableToolError, ToolFatalError } from '../core/errors.js';
+import type { TurnEventBody } from '../core/events.js';
+import type { MaybePromise } from '../core/json.js';
 import type { ToolError, UserContent } from '../core/messages.js';
 import type { Failure } from '../core/protocol.js';
 import type { CallInput } from '../core/steps.js';
-import { shorten } from '../core/text.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
 import { isSealed, LEASE_MS } from '../stores/ledger.js';
-import { cleanText, toContent } from '../tools/results.js';
+import type { Store } from '../stores/store.js';
+import { checkInput } from '../tools/input.js';
+import { cleanText, toContent, toolError } from '../tools/results.js';
 import { runningCall, timeoutOf, type Tool, type ToolContext } from '../tools/tool.js';
-import { StepClosed, type ActivityContext } from './context.js';
+import { StepClosed, type ActivityContext, type HostedAgent } from './context.js';
 import { EventWriter } from './event-writer.js';
 import { backoff, startTimer, unlessAborted, watchSession } from './signals.js';
 
@@ -20,21 +23,20 @@ type Ended = { content: UserContent } | { error: ToolError } | { error: ToolErro
 export type Verdict = Ended & { runs: number; usage?: Stats; fatal?: Failure };
 
 export interface Run {
+  agent: HostedAgent;
   input: CallInput;
   key: string;
   runs: number;
   failures: number;
 }
 
-const toolError = (type: string, message: string): { error: ToolError } => ({
-  error: { type, message: cleanText(shorten(cleanText(message), 20_000)) },
-});
-
 class TimedOut extends Error {
   override name = 'TimeoutError';
 }
 
-/** Validates a call, claims it and runs it. Returns nothing if another process claimed it first. */
+const slots = new WeakMap<Tool, LimitFunction>();
+
+/** Takes a slot, checks the input, claims the call and runs it. Returns nothing if another process claimed it first. */
 export async function runTool(
   tool: Tool | undefined,
   run: Run,
@@ -46,78 +48,75 @@ export async function runTool(
   if (call.unparsedArguments !== undefined) {
     return { runs, ...toolError('invalid_input', `The arguments are not a JSON object: ${call.unparsedArguments}`) };
   }
-  const parsed = await validate(tool, call.parameters);
-  if ('error' in parsed) return { runs, ...parsed };
-
   const { store, dropped } = context;
   const controller = new AbortController();
   const close = () => controller.abort(new StepClosed());
   const unwatch = watchSession(store, session.id, (stored) => isSealed(stored, input) && close());
   // Temporal also drops an attempt whose heartbeats it missed. That is no reason to abort a side effect half way.
-  const closeIfTerminated = () =>
-    void context.isRunning(session.id).then(
-      (running) => running || close(),
-      () => {},
-    );
-  dropped.addEventListener('abort', closeIfTerminated);
-  try {
-    if (!(await store.claimCall(input, runs + 1, call.parameters))) return;
-    return { runs: runs + 1, ...(await execute(tool, parsed.value, run, controller, context)) };
-  } finally {
-    unwatch();
-  }
+  dropped.addEventListener('abort', async () => (await context.isRunning(session.id).catch(() => true)) || close());
+  if (!slots.has(tool)) slots.set(tool, pLimit(tool.concurrency ?? Infinity));
+  return slots.get(tool)!(() => claimAndExecute(tool, run, controller, store)).finally(unwatch);
 }
 
-async function validate(tool: Tool, parameters: unknown): Promise<{ value: unknown } | { error: ToolError }> {
-  try {
-    const parsed = await tool.schema.safeParseAsync(parameters);
-    return parsed.success ? { value: parsed.data } : toolError('invalid_input', z.prettifyError(parsed.error));
-  } catch (error) {
-    return toolError('invalid_input', messageOf(error));
-  }
-}
-
-async function execute(tool: Tool, value: unknown, run: Run, controller: AbortController, { store }: ActivityContext) {
-  const { input } = run;
+async function claimAndExecute(
+  tool: Tool,
+  run: Run,
+  controller: AbortController,
+  store: Store,
+): Promise<Verdict | undefined> {
+  const { agent, input, runs } = run;
+  const { session, turnId, traceparent, plan, call } = input;
   const { signal } = controller;
-  const attempt = run.runs + 1;
+  const attempt = runs + 1;
   // Progress is only for display, and a lease that lapses for a moment costs nothing while Temporal hears from us.
-  const renew = (events: Parameters<typeof store.renewCall>[2]) =>
-    store.renewCall(input, attempt, events).then(() => {});
-  const progress = new EventWriter(renew, () => {});
-  const lease = setInterval(() => void renew([]).catch(() => {}), LEASE_MS / 3);
+  const renew = (events: TurnEventBody[]) => store.renewCall(input, attempt, events).then(ignore, ignore);
+  const progress = new EventWriter(renew, ignore);
+  let usage: Stats | undefined;
+  const context: ToolContext = {
+    signal,
+    attempt,
+    idempotencyKey: run.key,
+    sessionId: session.id,
+    params: session.params,
+    context: tool.context,
+    registry: agent.registry,
+    emit: (chunk) => progress.emit({ type: 'action:progress', partId: plan.partId, chunk: cleanText(String(chunk)) }),
+    reportUsage: (spent) => void (usage = addUsage(usage ?? noUsage(), spent)),
+  };
+  const inCall = <T>(work: () => MaybePromise<T>) => {
+    signal.throwIfAborted();
+    return unlessAborted(
+      signal,
+      runningCall.run(context, async () => work()),
+    );
+  };
+
+  const checked = await inCall(() => checkInput(tool, call.parameters, context));
+  if ('error' in checked) return { runs, ...checked };
+  if (!(await store.claimCall(input, attempt, checked.parameters))) return;
+
+  const lease = setInterval(renew, LEASE_MS / 3, []);
   const timeout = timeoutOf(tool);
   const stopTimer = startTimer(timeout, () =>
     controller.abort(new TimedOut(`The call timed out after ${timeout} ms.`)),
   );
-  let usage: Stats | undefined;
-  const toolContext: ToolContext = {
-    signal,
-    attempt,
-    idempotencyKey: run.key,
-    sessionId: input.session.id,
-    params: input.session.params,
-    context: tool.context,
-    emit: (chunk) =>
-      progress.emit({ type: 'action:progress', partId: input.plan.partId, chunk: cleanText(String(chunk)) }),
-    reportUsage: (spent) => void (usage = addUsage(usage ?? noUsage(), spent)),
-  };
   try {
-    signal.throwIfAborted();
-    const returned = await unlessAborted(
-      signal,
-      runningCall.run(toolContext, async () => tool.execute(value, toolContext)),
+    const scope = { sessionId: session.id, turnId, traceparent };
+    const returned = await agent.telemetry.tool(scope, { name: tool.name, callId: call.id, attempt }, (span) =>
+      inCall(() => tool.execute(checked.value, Object.assign(context, { span }))),
     );
-    return { ...present(returned), usage };
+    return { runs: attempt, ...present(returned), usage };
   } catch (error) {
     if (signal.reason instanceof StepClosed) throw signal.reason;
-    return { ...judge(signal.aborted ? signal.reason : error, tool, run), usage };
+    return { runs: attempt, ...judge(signal.aborted ? signal.reason : error, tool, run), usage };
   } finally {
     stopTimer();
     clearInterval(lease);
     await progress.close();
   }
 }
+
+const ignore = () => {};
 
 function present(returned: unknown): Ended {
   try {

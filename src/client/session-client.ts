@@ -9,17 +9,23 @@ import { guardedPartsOf, parseSend } from '../core/requests.js';
 import { noUsage } from '../core/usage.js';
 import type { StoredOutcome } from '../stores/archive.js';
 import type { Store } from '../stores/store.js';
-import { runningCall } from '../tools/tool.js';
 import type { Backend } from './connection.js';
 import { streamEvents, type EventsOptions } from './event-stream.js';
 import { callListener, Follower } from './follower.js';
+import { Instruct } from './instruct.js';
 import { keepAlive } from './keep-alive.js';
 import { AgentAbortError, toResult, type AgentHandle } from './results.js';
 import { sealOf } from './seal.js';
+import { applySchema, toSendRequest, type Sendable, type SendOptions } from './send.js';
+import type { Telemetry } from './telemetry.js';
+import { refuseWithinTurn } from './within-turn.js';
 import { WorkflowLink } from './workflow-link.js';
 
 /** What an inline agent adds to a session client. */
 export interface LocalHost {
+  readonly telemetry: Telemetry;
+  /** Called before every operation: seeds a new session. */
+  prepare(): Promise<void>;
   /** Makes this process ready to run the session, and returns its activity queue. */
   attach(store: Store): Promise<string>;
   /** Called before any result is handed out. */
@@ -29,7 +35,7 @@ export interface LocalHost {
 export type SessionOwner = { agent?: string; params?: Json; host?: undefined } | { host: LocalHost };
 
 /** Sends the operation's signal. Returns false if there is no workflow to wait for. */
-type Submit = (store: Store) => Promise<boolean>;
+type Submit = (store: Store, traceparent?: string) => Promise<boolean>;
 
 /** Drives one session from any process. `Agent`, the CLI and remote callers all go through it. */
 export class SessionClient {
@@ -62,25 +68,36 @@ export class SessionClient {
     return this.#operations === 0;
   }
 
-  send<T>(input: SendRequest, signal?: AbortSignal): AgentHandle<T> {
+  send(message: Sendable, options: SendOptions = {}): AgentHandle<unknown> {
+    const handle = this.sendRequest(toSendRequest(message, options), options.signal);
+    const schema = message instanceof Instruct ? message.schema : undefined;
+    if (!schema) return handle;
+    const final = handle.final.then((result) => applySchema(result, schema));
+    final.catch(() => {});
+    return { ...handle, final };
+  }
+
+  /** Sends a request in its wire form. */
+  sendRequest(input: unknown, signal?: AbortSignal): AgentHandle<unknown> {
     const request = parseSend(input);
     if (typeof request === 'string') throw new LonghaulError('INVALID_MESSAGE', `Cannot send: ${request}.`);
     // Through JSON, so that the caller may change its objects afterwards and the fingerprints agree.
     const send = { ...(JSON.parse(JSON.stringify(request)) as SendRequest), id: request.id ?? randomUUID() };
-    return this.#handle(send.id, fingerprint(send.message), signal, async (store) => {
+    return this.#handle(send.id, fingerprint(send.message), signal, async (store, traceparent = send.traceparent) => {
       const [finished] = request.id ? await store.outcomes(this.id, [send.id]) : [];
       if (finished && (await store.session(this.id))?.state !== 'running') return true;
       const guarded = this.#owner.host && guardedPartsOf(send);
       const seal = guarded && sealOf(store, this.id, send.id, guarded);
-      return this.#start(store, 'send', { ...send, seal, generatedId: !request.id });
+      return this.#start(store, 'send', { ...send, seal, traceparent, generatedId: !request.id });
     });
   }
 
   async compact({ signal }: { signal?: AbortSignal } = {}): Promise<boolean> {
-    this.#refuseFromOwnTool('compact');
+    refuseWithinTurn(this.id, 'compact');
     const id = randomUUID();
-    const result = await this.#handle<boolean>(id, undefined, signal, (store) => this.#start(store, 'compact', { id }))
-      .final;
+    const result = await this.#handle<boolean>(id, undefined, signal, (store, traceparent) =>
+      this.#start(store, 'compact', { id, traceparent }),
+    ).final;
     if (result.ok) return result.response;
     throw new LonghaulError(result.error.code, `Compaction failed: ${result.error.message}`);
   }
@@ -115,7 +132,7 @@ export class SessionClient {
   }
 
   async snapshot(): Promise<AgentSession> {
-    this.#refuseFromOwnTool('snapshot');
+    refuseWithinTurn(this.id, 'snapshot');
     const checkpoint = (await this.#ask('checkpoint')) as ConversationVersion | undefined;
     const store = await this.#backend.store();
     const version = checkpoint ?? (await store.session(this.id));
@@ -146,7 +163,7 @@ export class SessionClient {
 
   /** Ends the workflow once its queue is empty. Whoever has sent to it waits for that. */
   async close(): Promise<void> {
-    this.#refuseFromOwnTool('close');
+    refuseWithinTurn(this.id, 'close');
     const closing = await this.#ask('close');
     if (closing && this.#attached) await keepAlive(() => this.#link.ended());
     this.release();
@@ -169,7 +186,12 @@ export class SessionClient {
     };
     const onAbort = () => cancel(signal!.reason);
     if (print) this.#liveSends.add(id);
-    const final = this.#operate((store) => (cancelled ? Promise.resolve(false) : submit(store)), id, print)
+    const span = this.#owner.host?.telemetry.startTurn(print ? 'send' : 'compact', { sessionId: this.id, turnId: id });
+    const final = this.#operate(
+      (store) => (cancelled ? Promise.resolve(false) : submit(store, span?.traceparent)),
+      id,
+      print,
+    )
       .then(async (stored) => {
         if (!stored) throw new AgentAbortError('CANCELLED', 'The operation was cancelled.', cancelled);
         return keepAlive(async () => toResult<T>(await this.#backend.store(), this.id, stored, cancelled?.reason));
@@ -179,8 +201,11 @@ export class SessionClient {
         this.#liveSends.delete(id);
         signal?.removeEventListener('abort', onAbort);
       });
-    // A cleared send that nobody awaits must not bring the process down.
-    final.catch(() => {});
+    // This also keeps a cleared send that nobody awaits from bringing the process down.
+    final.then(
+      ({ ok, usage, error }) => span?.end({ status: ok ? 'ok' : 'error', usage, error }),
+      (error: LonghaulError) => span?.end({ status: error instanceof AgentAbortError ? 'cancelled' : 'error', error }),
+    );
     if (signal?.aborted) onAbort();
     else signal?.addEventListener('abort', onAbort);
     return { id, final, cancel };
@@ -191,6 +216,7 @@ export class SessionClient {
     this.#operations++;
     const submitted = this.#lastCall.then(async () => {
       const store = await this.#backend.store();
+      await this.#owner.host?.prepare();
       await this.#follower.start(store);
       return { store, accepted: await submit(store) };
     });
@@ -235,11 +261,5 @@ export class SessionClient {
     if (host && !this.#attached) await this.#link.forgetLastWorker();
     this.#attached = true;
     return { host };
-  }
-
-  #refuseFromOwnTool(method: string): void {
-    if (runningCall.getStore()?.sessionId !== this.id) return;
-    const message = `${method}() waits for the active turn, so that turn's own tool cannot call it. Call it after the send.`;
-    throw new LonghaulError('WOULD_DEADLOCK', message);
   }
 }

@@ -12,6 +12,7 @@ export interface Opened {
   params?: Json;
   /** For summaries in the Temporal UI. */
   model?: string;
+  hasContextStore?: boolean;
   /** Why no turn can run, such as an unknown agent. */
   problem?: string;
   /** Whether the store holds outcomes from an earlier workflow. */
@@ -62,6 +63,7 @@ export interface ModelReply {
   calls: CallPlan[];
   /** The provider's words on an unusual ending. */
   detail?: string;
+  hasContextStore?: boolean;
   sequential?: boolean;
   /** The turn has used up `maxSteps`. */
   lastStep?: boolean;
@@ -112,6 +114,7 @@ export interface SessionActivities {
   /** Returns `null` to ask for an ordinary activity instead. */
   callToolLocally(input: CallInput): CallResult | null;
   interruptStep(input: StepInput & { journal: Journal; streaming: boolean }): Remains;
+  updateContextStore(input: { session: SessionRef; journal: Journal }): void;
   saveSession(input: { session: SessionRef; journal: Journal }): void;
 }
 

@@ -1,17 +1,13 @@
-import type { HostedAgent } from '../activities/context.js';
 import type { RuntimeOptions } from '../client/settings.js';
-import {
-  DEFAULT_CONTEXT_WINDOW,
-  estimateContext,
-  type CompactionConfig,
-  type ContextUsage,
-} from '../core/compaction.js';
-import { toMilliseconds, type Duration } from '../core/duration.js';
+import type { ObservabilityOptions } from '../client/telemetry.js';
+import type { Duration } from '../core/duration.js';
 import { LonghaulError } from '../core/errors.js';
-import type { Message } from '../core/messages.js';
-import type { Provider, ProviderTool, RequestOptions, ToolSpec } from '../core/provider.js';
+import type { Provider, ProviderTool, RequestOptions } from '../core/provider.js';
 import { pickRequestOptions, requestOptionsProblem } from '../core/requests.js';
-import { specOf, type Tool } from '../tools/tool.js';
+import type { ContextStore } from '../stores/context-store.js';
+import type { FileResolver } from '../tools/files.js';
+import type { MCP } from '../tools/mcp/index.js';
+import type { Tool } from '../tools/tool.js';
 
 export interface AgentConfig extends RequestOptions {
   provider: Provider;
@@ -22,6 +18,10 @@ export interface AgentConfig extends RequestOptions {
   name?: string;
   tools?: Tool[];
   providerTools?: ProviderTool[];
+  mcps?: MCP[];
+  observability?: ObservabilityOptions;
+  fileResolver?: FileResolver;
+  contextStore?: ContextStore;
   /** Model replies in one turn. The default is 200; `Infinity` is allowed. */
   maxSteps?: number;
   retry?: {
@@ -35,70 +35,21 @@ export interface AgentConfig extends RequestOptions {
   runtime?: RuntimeOptions;
 }
 
-const DEFAULT_MAX_STEPS = 200;
+const isCount = (value = 1) => value === Infinity || (Number.isInteger(value) && value > 0);
+const hasMethods = (value: object | undefined, ...names: string[]) =>
+  names.every((name) => typeof (value as Record<string, unknown> | undefined)?.[name] === 'function');
 
-function check(valid: unknown, problem: string): void {
-  if (!valid) throw new LonghaulError('INVALID_OPTION', `Invalid agent: ${problem}.`);
-}
-
-function checkCount(value: number | undefined, name: string): void {
-  const valid = value === undefined || value === Infinity || (Number.isInteger(value) && value > 0);
-  check(valid, `"${name}" must be a positive integer`);
-}
-
-/** A checked configuration, in the form that activities use. */
-export class ConfiguredAgent implements HostedAgent {
-  readonly provider: Provider;
-  readonly model: string;
-  readonly requestOptions: RequestOptions;
-  readonly providerTools: readonly ProviderTool[];
-  readonly maxSteps: number;
-  readonly maxAttempts?: number;
-  readonly stallTimeout?: number;
-  system?: string;
-  compaction?: CompactionConfig;
-  readonly #tools = new Map<string, Tool>();
-  readonly #contextWindow: number;
-
-  constructor(config: AgentConfig) {
-    const { provider, model, maxSteps, contextWindow, retry = {} } = config;
-    check(
-      typeof provider?.stream === 'function',
-      '"provider" must be an object with a stream() method, such as anthropic()',
-    );
-    check(typeof model === 'string' && model, '"model" must be the id of a model');
-    checkCount(maxSteps, 'maxSteps');
-    checkCount(contextWindow, 'contextWindow');
-    checkCount(retry.maxAttempts, 'retry.maxAttempts');
-    this.requestOptions = pickRequestOptions(config);
-    const problem = requestOptionsProblem(this.requestOptions);
-    check(!problem, problem!);
-    for (const tool of config.tools ?? []) {
-      check(!this.#tools.has(specOf(tool).name), `two tools are named "${tool.name}"`);
-      this.#tools.set(tool.name, tool);
-    }
-    this.provider = provider;
-    this.model = model;
-    this.system = config.system;
-    this.providerTools = config.providerTools ?? [];
-    this.maxSteps = maxSteps ?? DEFAULT_MAX_STEPS;
-    this.maxAttempts = retry.maxAttempts;
-    this.stallTimeout =
-      retry.stallTimeout === undefined ? undefined : toMilliseconds(retry.stallTimeout, 'retry.stallTimeout');
-    this.#contextWindow = contextWindow ?? DEFAULT_CONTEXT_WINDOW;
-  }
-
-  async toolSpecs(): Promise<ToolSpec[]> {
-    return [...this.#tools.values()].map(specOf);
-  }
-
-  async findTool(name: string): Promise<Tool | undefined> {
-    return this.#tools.get(name);
-  }
-
-  context(messages: readonly Message[]): ContextUsage {
-    const { system, providerTools } = this;
-    const tools = [...this.#tools.values()].map(specOf);
-    return estimateContext({ system, tools, mcpTools: [], providerTools, messages, limit: this.#contextWindow });
-  }
+export function checkConfig(config: AgentConfig): void {
+  const { provider, model, maxSteps, contextWindow, retry, contextStore } = config;
+  const counts = Object.entries({ maxSteps, contextWindow, 'retry.maxAttempts': retry?.maxAttempts });
+  const problem = [
+    !hasMethods(provider, 'stream') && '"provider" must be an object with a stream() method, such as anthropic()',
+    !(typeof model === 'string' && model) && '"model" must be the id of a model',
+    contextStore &&
+      !hasMethods(contextStore, 'append', 'getHistory') &&
+      '"contextStore" needs append() and getHistory()',
+    ...counts.map(([name, value]) => !isCount(value) && `"${name}" must be a positive integer`),
+    requestOptionsProblem(pickRequestOptions(config)),
+  ].find(Boolean);
+  if (problem) throw new LonghaulError('INVALID_OPTION', `Invalid agent: ${problem}.`);
 }

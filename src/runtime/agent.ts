@@ -1,84 +1,152 @@
 import { randomUUID } from 'node:crypto';
+import type { z } from 'zod';
 import type { EventsOptions } from '../client/event-stream.js';
+import type { Instruct, ParsedSchema } from '../client/instruct.js';
 import type { AgentHandle } from '../client/results.js';
-import { SessionClient } from '../client/session-client.js';
-import type { CompactionConfig } from '../core/compaction.js';
-import { toMilliseconds, type Duration } from '../core/duration.js';
+import { importConversation } from '../client/seed.js';
+import type { Sendable, SendOptions } from '../client/send.js';
+import type { CompactionConfig, ContextUsage } from '../core/compaction.js';
 import { LonghaulError } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
-import type { AgentSession, MessageMetadata } from '../core/messages.js';
+import type { AgentSession, Message, UserContent } from '../core/messages.js';
 import type { SessionStatus } from '../core/protocol.js';
-import type { RequestOptions } from '../core/provider.js';
-import { pickRequestOptions } from '../core/requests.js';
-import type { Store } from '../stores/store.js';
-import { ConfiguredAgent, type AgentConfig } from './agent-config.js';
-import { Runtime } from './runtime.js';
+import type { Provider, RequestOptions } from '../core/provider.js';
+import type { FileResolver } from '../tools/files.js';
+import type { MCP } from '../tools/mcp/index.js';
+import type { ToolRegistry } from '../tools/registry.js';
+import type { AgentConfig } from './agent-config.js';
+import { ConfiguredAgent } from './configured-agent.js';
+import { InlineSession } from './inline-session.js';
 
-export interface SendMessageOptions extends RequestOptions {
-  /** The same id again, however much later, starts nothing and yields the first result. */
-  id?: string;
-  /** Counted from the moment that the session accepts the send. */
-  timeout?: Duration;
-  metadata?: MessageMetadata;
-  signal?: AbortSignal;
+export interface SendMessageOptions extends SendOptions {
+  /** Replaces the agent's resolver for this send. */
+  fileResolver?: FileResolver;
 }
 
 /** An agent whose provider and tools live in this process, and whose session outlives it. */
 export class Agent {
   readonly #hosted: ConfiguredAgent;
-  readonly #runtime: Runtime;
-  readonly #session: SessionClient;
+  readonly #listeners = new Set<(event: SessionEvent) => void>();
+  #session: InlineSession;
 
-  constructor(config: AgentConfig) {
+  /** With `session`, a snapshot, the agent carries on from that conversation under that id. */
+  constructor(config: AgentConfig, session?: AgentSession) {
     this.#hosted = new ConfiguredAgent(config);
-    this.#runtime = Runtime.for(config.runtime);
-    const host = { attach: (store: Store) => this.#attach(store), refresh: async () => {} };
-    this.#session = new SessionClient(this.#runtime, config.sessionId ?? randomUUID(), { host });
+    const restored = session && importConversation(session.messages ?? [], 'The restored session');
+    const id = session?.sessionId ?? config.sessionId ?? randomUUID();
+    this.#session = new InlineSession(this.#hosted, id, this.#listeners, restored);
   }
 
+  get provider(): Provider {
+    return this.#hosted.provider;
+  }
+
+  get model(): string {
+    return this.#hosted.model;
+  }
+
+  get name(): string | undefined {
+    return this.#hosted.config.name;
+  }
+
+  get registry(): ToolRegistry {
+    return this.#hosted.registry;
+  }
+
+  get requestOptions(): Readonly<RequestOptions> {
+    return this.#hosted.requestOptions;
+  }
+
+  get fileResolver(): FileResolver | undefined {
+    return this.#hosted.config.fileResolver;
+  }
+
+  /** A change takes effect at the next model request. */
+  get system(): string | undefined {
+    return this.#hosted.system;
+  }
+
+  set system(system: string | undefined) {
+    this.#hosted.system = system;
+  }
+
+  /** Assigning it switches to that session, and throws unless this object's operations have all settled. */
   get sessionId(): string {
-    return this.#session.id;
+    return this.#session.client.id;
+  }
+
+  set sessionId(id: string) {
+    if (id === this.sessionId) return;
+    if (!this.#session.client.isIdle) {
+      throw new LonghaulError(
+        'SESSION_BUSY',
+        'sessionId cannot change while a send or another operation is under way.',
+      );
+    }
+    const next = new InlineSession(this.#hosted, id, this.#listeners);
+    this.#session.release();
+    this.#session = next;
+  }
+
+  /** A copy of the active conversation, current whenever a send, `compact()`, `snapshot()` or `resume()` settles. */
+  get messages(): Message[] {
+    return structuredClone(this.#session.messages);
   }
 
   /** Queues a turn. Turns run first in, first out. */
-  send(message: string, options: SendMessageOptions = {}): AgentHandle {
-    const { id, metadata, signal } = options;
-    const timeout = options.timeout === undefined ? undefined : toMilliseconds(options.timeout, '"timeout"');
-    return this.#session.send({ message, id, metadata, timeout, options: pickRequestOptions(options) }, signal);
+  send(message: UserContent | Instruct, options?: SendMessageOptions): AgentHandle;
+  send<Schema extends z.ZodType>(
+    message: Instruct<Schema>,
+    options?: SendMessageOptions,
+  ): AgentHandle<ParsedSchema<Schema>>;
+  send(message: Sendable, options: SendMessageOptions = {}): AgentHandle<unknown> {
+    const handle = this.#session.client.send(message, options);
+    if (options.fileResolver) {
+      const { sendResolvers } = this.#hosted;
+      const forget = () => sendResolvers.delete(handle.id);
+      sendResolvers.set(handle.id, options.fileResolver);
+      handle.final.then(forget, forget);
+    }
+    return handle;
   }
 
   /** Calls back with each event from the next operation on. Returns a function that unsubscribes. */
   on(listener: (event: SessionEvent) => void): () => void {
-    return this.#session.on(listener);
+    return this.#session.client.on(listener);
   }
 
   /** The session's events, stored and live, from any process. */
   events(options?: EventsOptions): AsyncGenerator<SessionEvent, void> {
-    return this.#session.events(options);
+    return this.#session.client.events(options);
   }
 
   /** Ends the active turn once its tool calls have finished. Resolves to whether there was one. */
   stop(): Promise<boolean> {
-    return this.#session.stop();
+    return this.#session.client.stop();
   }
 
   /** Drops the queued operations, and resolves to their number. The active turn goes on. */
   clear(): Promise<number> {
-    return this.#session.clear();
+    return this.#session.client.clear();
   }
 
   /** The conversation as it is when everything queued before this call has finished. */
   snapshot(): Promise<AgentSession> {
-    return this.#session.snapshot();
+    return this.#session.client.snapshot();
   }
 
   status(): Promise<SessionStatus> {
-    return this.#session.status();
+    return this.#session.client.status();
   }
 
   /** Moves the session to this process, and resolves to the handles of its unfinished sends. */
   resume(): Promise<AgentHandle<unknown>[]> {
-    return this.#session.resume();
+    return this.#session.client.resume();
+  }
+
+  /** A local estimate of the next request's size, in tokens. */
+  context(): ContextUsage {
+    return this.#hosted.context(this.#session.messages);
   }
 
   setCompaction(config: CompactionConfig): void {
@@ -93,23 +161,34 @@ export class Agent {
 
   /** Compacts the conversation after the queued work. Resolves to false if no compaction is set. */
   async compact(options?: { signal?: AbortSignal }): Promise<boolean> {
-    return !!this.#hosted.compaction && this.#session.compact(options);
+    return !!this.#hosted.compaction && this.#session.client.compact(options);
+  }
+
+  addMcp(mcp: MCP): void {
+    this.#hosted.addMcps([mcp]);
+  }
+
+  addMcps(mcps: MCP[]): void {
+    this.#hosted.addMcps(mcps);
+  }
+
+  hasTools(): boolean {
+    return this.registry.size > 0 || this.#hosted.mcps.size > 0;
+  }
+
+  /** An agent configured as this one is now, with a new and empty session. Providers, tools and servers are shared. */
+  copy(overrides: Partial<AgentConfig> = {}): Agent {
+    const { config, registry, system, mcps, compaction } = this.#hosted;
+    const current = { system, tools: registry.local(), providerTools: registry.provider(), mcps: [...mcps.keys()] };
+    const copy = new Agent({ ...config, ...current, sessionId: undefined, contextStore: undefined, ...overrides });
+    copy.#hosted.compaction = compaction;
+    return copy;
   }
 
   /** Lets queued work finish, ends the workflow and frees this object. A later send revives the session. */
   async close(): Promise<void> {
-    await this.#session.close();
-    const { inlineAgents } = this.#runtime;
-    if (this.#session.isIdle && inlineAgents.get(this.sessionId) === this.#hosted) inlineAgents.delete(this.sessionId);
-  }
-
-  async #attach(store: Store): Promise<string> {
-    const owner = (await store.session(this.sessionId))?.agent;
-    if (owner) {
-      const message = `Session "${this.sessionId}" belongs to the named agent "${owner}". Choose another sessionId.`;
-      throw new LonghaulError('SESSION_EXISTS', message);
-    }
-    this.#runtime.inlineAgents.set(this.sessionId, this.#hosted);
-    return this.#runtime.hostQueue;
+    const session = this.#session;
+    await session.client.close();
+    session.release();
   }
 }

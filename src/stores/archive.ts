@@ -22,8 +22,8 @@ function* readEpoch(id: string, epoch: number): Sql<Epoch> {
 
 const positionIn = ({ head, tailFrom }: Epoch, index: number) => head[index] ?? tailFrom + index - head.length;
 
-function* insertMessage(session: StoredSession, message: Message): Sql<number> {
-  yield* run('INSERT INTO messages VALUES (?, ?, ?)', session.id, session.nextPosition, content(message));
+function* insertMessage(session: StoredSession, message: Message, compacted = 0): Sql<number> {
+  yield* run('INSERT INTO messages VALUES (?, ?, ?, ?)', session.id, session.nextPosition, compacted, content(message));
   return session.nextPosition++;
 }
 
@@ -36,7 +36,7 @@ export function* replaceConversation(session: StoredSession, items: Replacement)
   const before = yield* readEpoch(session.id, session.epoch);
   const head: number[] = [];
   for (const item of items) {
-    head.push(typeof item === 'number' ? positionIn(before, item) : yield* insertMessage(session, item));
+    head.push(typeof item === 'number' ? positionIn(before, item) : yield* insertMessage(session, item, 1));
   }
   const epoch: Epoch = { head, tailFrom: session.nextPosition };
   yield* run('INSERT INTO epochs VALUES (?, ?, ?)', session.id, ++session.epoch, content(epoch));

@@ -14,10 +14,8 @@ export function* openSession(ref: SessionRef, startedAt: number): Sql<StoredSess
   if (session.incarnation !== ref.incarnation) {
     if (startedAt < session.startedAt) throw new LonghaulError('SUPERSEDED', 'A newer workflow owns this session');
     yield* endUnfinishedTurn(session);
-    // The agent and its params are fixed once the session has done anything.
-    if (!session.nextOffset)
-      Object.assign(session, { agent: ref.agent ?? session.agent, params: ref.params ?? session.params });
-    yield* save(Object.assign(session, { incarnation: ref.incarnation, startedAt, seq: 0, state: 'idle' }), 'control');
+    const { incarnation, agent, params } = ref;
+    yield* save(Object.assign(session, { incarnation, agent, params, startedAt, seq: 0, state: 'idle' }), 'control');
   }
   return { ...session, revived: session.nextOffset > 0 };
 }
@@ -45,10 +43,13 @@ function* endUnfinishedTurn(session: StoredSession): Sql<void> {
 }
 
 /** Gives a session that has never run its first conversation. Returns false if it has one, or has run. */
-export function* seedSession(ref: Omit<SessionRef, 'incarnation'>, messages: Message[]): Sql<boolean> {
+export function* seedSession(ref: Omit<SessionRef, 'incarnation'>, messages: Message[], seed: string): Sql<boolean> {
   const session = yield* lockOrCreate(ref.id);
-  if (session.nextPosition || session.incarnation) return false;
+  if (session.nextPosition || session.state !== 'closed') return false;
   yield* appendMessages(session, messages);
-  yield* save(Object.assign(session, { agent: ref.agent, params: ref.params }), 'control');
+  yield* save(
+    Object.assign(session, { agent: ref.agent, params: ref.params, seed, delivered: messages.length }),
+    'control',
+  );
   return true;
 }

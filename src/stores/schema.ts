@@ -8,7 +8,8 @@ const MIGRATIONS: string[][] = [
     `CREATE TABLE sessions (
        id TEXT PRIMARY KEY, agent TEXT, state TEXT NOT NULL, updated_at BIGINT NOT NULL, data TEXT NOT NULL)`,
     `CREATE TABLE messages (
-       session TEXT NOT NULL, position BIGINT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session, position))`,
+       session TEXT NOT NULL, position BIGINT NOT NULL, compacted INTEGER NOT NULL, data TEXT NOT NULL,
+       PRIMARY KEY (session, position))`,
     `CREATE TABLE epochs (
        session TEXT NOT NULL, epoch BIGINT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session, epoch))`,
     `CREATE TABLE events (

@@ -39,6 +39,11 @@ export interface StoredSession {
   nextOffset: number;
   /** Steps up to this one accept no more writes. */
   sealed: number;
+  /** The fingerprint of the conversation that it started from. */
+  seed?: string;
+  /** The archive position up to which the context store has the messages, and whether more are on their way. */
+  delivered?: number;
+  delivering?: boolean;
   writer?: Writer;
   turn?: { id: string; from: number; at: number; fingerprint?: string };
 }

@@ -2,6 +2,7 @@ import { LonghaulError, messageOf } from '../core/errors.js';
 import { readArchive, readConversation, readOutcomes } from './archive.js';
 import { beginAttempt, failAttempt, interruptStep, writeAttempt } from './attempts.js';
 import { getBlob, putBlob } from './blobs.js';
+import { markDelivery, readUndelivered } from './delivery.js';
 import { readEvents } from './event-log.js';
 import { applyJournal } from './journal.js';
 import { claimCall, inspectCall, recordCall, releaseCall, renewCall } from './ledger.js';
@@ -29,6 +30,9 @@ function createStore(database: Database, identity: StoreIdentity) {
     openSession: durable(openSession),
     seedSession: durable(seedSession),
     applyJournal: durable(applyJournal),
+
+    undelivered: read(readUndelivered),
+    markDelivery: durable(markDelivery),
 
     beginAttempt: quick(beginAttempt),
     writeAttempt: quick(writeAttempt),

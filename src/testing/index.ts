@@ -9,3 +9,4 @@ export type {
   ScriptRequest,
 } from './script.js';
 export { scriptedProvider, type ScriptedProvider, type ScriptedProviderOptions } from './scripted.js';
+export { contextStoreContract } from './context-store-contract.js';

@@ -1,9 +1,14 @@
 import { LIMITS } from '../core/limits.js';
-import { isUserContent, type UserContent } from '../core/messages.js';
+import { isUserContent, type ToolError, type UserContent } from '../core/messages.js';
 import { redact } from '../core/secrets.js';
+import { shorten } from '../core/text.js';
 
 // Providers reject a request that holds half of a surrogate pair.
 export const cleanText = (text: string): string => redact(text).toWellFormed();
+
+export const toolError = (type: string, message: string): { error: ToolError } => ({
+  error: { type, message: shorten(cleanText(message), 20_000) },
+});
 
 const withBigInts = (_key: string, value: unknown) => (typeof value === 'bigint' ? value.toString() : value);
 

@@ -1,10 +1,12 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import type { Span } from '@opentelemetry/api';
 import { z } from 'zod';
 import { toMilliseconds, type Duration } from '../core/duration.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { Json, JsonSchema, MaybePromise } from '../core/json.js';
 import type { ToolSpec } from '../core/provider.js';
 import type { Stats } from '../core/usage.js';
+import type { ToolRegistry } from './registry.js';
 
 export interface ToolContext<Context = unknown> {
   /** Aborted when the turn is cancelled or the call times out. */
@@ -18,11 +20,20 @@ export interface ToolContext<Context = unknown> {
   params: Json | undefined;
   /** The tool's own `context`. The model never sees it. */
   context: Context;
+  /** The agent's tools. A change shows in the next model request. */
+  registry: ToolRegistry;
+  /** The call's span, if the agent is traced. */
+  span?: Span;
   /** Shows progress to the session's readers. The model never sees it. */
   emit(chunk: string): void;
   /** Adds tokens that the tool spent to the turn's usage. */
   reportUsage(usage: Stats): void;
 }
+
+/** Runs before the tool. It returns the input, changed or not, or nothing to leave it as it is. Any throw denies the call. */
+export type Guard<Input = unknown> = {
+  check(tool: Tool, input: Input, context: ToolContext): MaybePromise<Input | void>;
+}['check'];
 
 export interface Tool<Schema extends z.ZodType = z.ZodType, Context = unknown> {
   name: string;
@@ -33,6 +44,10 @@ export interface Tool<Schema extends z.ZodType = z.ZodType, Context = unknown> {
   /** Returns a string, text and file parts, or any other value, which the model sees as JSON. */
   execute(input: z.output<Schema>, context: ToolContext<Context>): MaybePromise<unknown>;
   context?: Context;
+  /** Run in order, after validation. What they rewrite is validated again. */
+  guards?: Guard<z.output<Schema>>[];
+  /** The most calls of this tool that one process runs at a time, across its agents. */
+  concurrency?: number;
   /** Running it twice is as good as once, so it is retried after a crash or a timeout. */
   idempotent?: boolean;
   /** For one run. The default is an hour. */
@@ -75,6 +90,9 @@ function describe(definition: Tool): ToolSpec {
   if (typeof description !== 'string') throw invalid('"description" must be a string');
   if (typeof definition.execute !== 'function') throw invalid('"execute" must be a function');
   timeoutOf(definition);
+  const { concurrency = 1 } = definition;
+  if (!(concurrency >= 1 && Math.floor(concurrency) === concurrency))
+    throw invalid('"concurrency" must be a positive integer');
   let inputSchema;
   try {
     inputSchema = definition.inputSchema ?? z.toJSONSchema(schema, { io: 'input' });

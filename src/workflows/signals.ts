@@ -94,7 +94,8 @@ export function cancel(session: LiveSession, { id, reason }: Fields): string | v
 
 function compact(session: LiveSession, fields: Fields): string | void {
   const problem = attach(session, fields);
-  const operation: Operation = { type: 'compact', id: fields.id ?? uuid4() };
+  const traceparent = typeof fields.traceparent === 'string' ? oneLine(fields.traceparent) : undefined;
+  const operation: Operation = { type: 'compact', id: fields.id ?? uuid4(), request: { traceparent } };
   if (!problem) return enqueue(session, operation);
   session.reject(operation, { kind: 'model', code: 'refused', message: problem });
   return problem;

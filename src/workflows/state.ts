@@ -52,6 +52,7 @@ export interface SessionState {
   params?: Json;
   host?: string;
   model?: string;
+  hasContextStore?: boolean;
   opened: boolean;
   /** Why this session can run no turn. */
   problem?: string;

@@ -1,5 +1,6 @@
 import { LIMITS } from '../core/limits.js';
 import { textOf, type ToolError, type UserMessage } from '../core/messages.js';
+import { withOutputInstruction } from '../core/output.js';
 import type { Failure, Outcome } from '../core/protocol.js';
 import { guardedPartsOf } from '../core/requests.js';
 import type { ModelReply, StreamInput } from '../core/steps.js';
@@ -13,18 +14,19 @@ import type { Batch, Ending, Operation, TurnState } from './state.js';
 export async function advance(session: LiveSession, operation: Operation): Promise<void> {
   const { turn } = session.state;
   if (!turn) return begin(session, operation);
+  if (turn.ending && !turn.compaction) return end(session, operation, turn, turn.ending);
   if (operation.abort) return interrupt(session, operation, turn);
   if (turn.batch) return finishBatch(session, operation, turn, turn.batch);
   if (operation.stopping) return interrupt(session, operation, turn);
   if (turn.compaction) return compact(session, operation, turn);
-  if (turn.ending) return end(session, operation, turn, turn.ending);
   return askModel(session, operation, turn);
 }
 
 async function begin(session: LiveSession, operation: Operation): Promise<void> {
   const { id, request, fingerprint } = operation;
   if (request && !(await admit(session, operation))) return;
-  const content = request?.message;
+  const content =
+    request?.message && request.schema ? withOutputInstruction(request.message, request.schema) : request?.message;
   const at = Date.now();
   const message: UserMessage | undefined = content
     ? { role: 'user', id: `${id}.user`, content, metadata: request.metadata }
@@ -102,6 +104,7 @@ function takeReply(session: LiveSession, turn: TurnState, reply: ModelReply): vo
   const { message, calls } = reply;
   session.spend(reply.usage);
   session.state.model = message.model;
+  session.state.hasContextStore = reply.hasContextStore;
   turn.stepsTaken++;
   turn.compacted = [];
   turn.lastText = textOf(message.content);
@@ -207,7 +210,8 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
       session.commitStep({ role: 'assistant', id: `${operation.id}.${step}`, content, finishReason: 'cancelled' });
     } else session.commitStep();
   }
-  end(session, operation, turn, turn.ending ?? earlyEnding(operation, turn));
+  turn.compaction = undefined;
+  turn.ending ??= earlyEnding(operation, turn);
 }
 
 function earlyEnding({ abort, request }: Operation, turn: TurnState): Ending {
@@ -216,7 +220,16 @@ function earlyEnding({ abort, request }: Operation, turn: TurnState): Ending {
   return { response: turn.lastText, stopReason: 'stopped' };
 }
 
-function end(session: LiveSession, operation: Operation, { usage, startedAt }: TurnState, ending: Ending): void {
+async function end(session: LiveSession, operation: Operation, turn: TurnState, ending: Ending): Promise<void> {
+  if (session.state.hasContextStore && operation.type === 'send') {
+    const input = { session: session.ref, journal: session.carryJournal() };
+    const updated = await dispatch(session, 'updateContextStore', input, {
+      needs: 'agent',
+      summary: 'Update the context store',
+    });
+    if (!updated.done && !updated.failure) return;
+  }
+  const { usage, startedAt } = turn;
   const outcome: Outcome = 'error' in ending ? { ok: false, ...ending, usage } : { ok: true, ...ending, usage };
   const { error } = outcome;
   if (error && error.kind !== 'abort')

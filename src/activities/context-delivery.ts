@@ -1,0 +1,51 @@
+import { messageOf } from '../core/errors.js';
+import type { SessionRef } from '../core/journal.js';
+import { redact } from '../core/secrets.js';
+import type { ActivityInput } from '../core/steps.js';
+import type { ContextStore } from '../stores/context-store.js';
+import type { Store } from '../stores/store.js';
+import { requireAgent, type ActivityContext } from './context.js';
+
+/** After this, the turn ends without its context store, which catches up at the next step. */
+const MAX_ATTEMPTS = 8;
+
+const deliveries = new Map<string, Promise<void>>();
+
+/** Appends to a context store the committed messages that it lacks. Deliveries for one session take turns. */
+export function deliverContext(store: Store, session: SessionRef, target: ContextStore): Promise<void> {
+  const key = session.incarnation;
+  const deliver = () => deliverAll(store, session, target);
+  const delivery = (deliveries.get(key) ?? Promise.resolve()).then(deliver, deliver);
+  deliveries.set(key, delivery);
+  return delivery.finally(() => deliveries.get(key) === delivery && deliveries.delete(key));
+}
+
+async function deliverAll(store: Store, session: SessionRef, target: ContextStore): Promise<void> {
+  for (;;) {
+    const { messages, inDoubt } = await store.undelivered(session.id);
+    if (!messages.length) return;
+    // Only the context store itself can say whether an append that failed or was cut off took effect.
+    const arrived = inDoubt ? (await target.getHistory()).at(-1)?.id : undefined;
+    await store.markDelivery(session, messages[0]!.position, true);
+    for (const { data } of messages.slice(messages.findIndex(({ data }) => data.id === arrived) + 1))
+      await target.append(data);
+    await store.markDelivery(session, messages.at(-1)!.position + 1, false);
+  }
+}
+
+export async function updateContextStore(
+  { session, journal }: ActivityInput<'updateContextStore'>,
+  context: ActivityContext,
+) {
+  await context.store.applyJournal(session, journal);
+  const { contextStore } = await requireAgent(context, session);
+  try {
+    if (contextStore) await deliverContext(context.store, session, contextStore);
+  } catch (error) {
+    if (context.attempt < MAX_ATTEMPTS) throw error;
+    process.emitWarning(
+      `The context store of session "${session.id}" is behind: ${redact(messageOf(error))}`,
+      'LonghaulWarning',
+    );
+  }
+}

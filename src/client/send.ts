@@ -1,0 +1,46 @@
+import { z } from 'zod';
+import { toMilliseconds, type Duration } from '../core/duration.js';
+import type { MessageMetadata, UserContent } from '../core/messages.js';
+import type { SendRequest } from '../core/protocol.js';
+import type { RequestOptions } from '../core/provider.js';
+import { pickRequestOptions } from '../core/requests.js';
+import { Instruct } from './instruct.js';
+import type { AgentErrorResult, AgentResult } from './results.js';
+
+export interface SendOptions extends RequestOptions {
+  /** The same id again, however much later, starts nothing and yields the first result. */
+  id?: string;
+  /** Counted from the moment that the session accepts the send. */
+  timeout?: Duration;
+  /** Stays on the user message and its turn. Providers never see it. */
+  metadata?: MessageMetadata;
+  /** Cancels the send. */
+  signal?: AbortSignal;
+}
+
+export type Sendable = UserContent | Instruct<z.ZodType | undefined>;
+
+export function toSendRequest(message: Sendable, options: SendOptions): SendRequest {
+  const rendered = message instanceof Instruct ? message.render() : { message };
+  const timeout = options.timeout === undefined ? undefined : toMilliseconds(options.timeout, '"timeout"');
+  const { id, metadata } = options;
+  return { ...rendered, ...(metadata && { metadata }), id, timeout, options: pickRequestOptions(options) };
+}
+
+type Result = AgentResult<unknown> | AgentErrorResult;
+
+/** The worker checked the answer against JSON Schema. Refinements and transforms exist only in the caller's zod schema. */
+export async function applySchema(result: Result, schema: z.ZodType | undefined): Promise<Result> {
+  if (!schema || !result.ok || result.stopReason === 'refusal') return result;
+  const parsed = await schema.safeParseAsync(result.response);
+  if (parsed.success) return { ...result, response: parsed.data };
+  const { turn, usage, stopReason } = result;
+  const [code, message] = ['invalid_output', z.prettifyError(parsed.error)];
+  return {
+    ok: false,
+    error: { kind: 'parse', code, message, error: { type: code, message } },
+    turn,
+    usage,
+    stopReason,
+  };
+}

@@ -1,0 +1,104 @@
+import type { HostedAgent } from '../activities/context.js';
+import { Telemetry } from '../client/telemetry.js';
+import {
+  DEFAULT_CONTEXT_WINDOW,
+  estimateContext,
+  type CompactionConfig,
+  type ContextUsage,
+} from '../core/compaction.js';
+import { toMilliseconds } from '../core/duration.js';
+import { messageOf } from '../core/errors.js';
+import type { Message } from '../core/messages.js';
+import type { Provider, RequestOptions } from '../core/provider.js';
+import { pickRequestOptions } from '../core/requests.js';
+import type { ContextStore } from '../stores/context-store.js';
+import type { FileResolver } from '../tools/files.js';
+import type { MCP } from '../tools/mcp/index.js';
+import { ToolRegistry } from '../tools/registry.js';
+import { specOf, type Tool } from '../tools/tool.js';
+import { checkConfig, type AgentConfig } from './agent-config.js';
+
+const DEFAULT_MAX_STEPS = 200;
+
+/** A checked configuration, in the form that activities use. */
+export class ConfiguredAgent implements HostedAgent {
+  readonly config: AgentConfig;
+  readonly provider: Provider;
+  readonly model: string;
+  readonly requestOptions: RequestOptions;
+  readonly registry: ToolRegistry;
+  readonly telemetry: Telemetry;
+  readonly contextStore?: ContextStore;
+  readonly maxSteps: number;
+  readonly maxAttempts?: number;
+  readonly stallTimeout?: number;
+  /** Each server, and the tools that it listed last. */
+  readonly mcps = new Map<MCP, Tool[]>();
+  /** The resolvers of single sends, by send id. */
+  readonly sendResolvers = new Map<string, FileResolver>();
+  system?: string;
+  compaction?: CompactionConfig;
+
+  constructor(config: AgentConfig) {
+    checkConfig(config);
+    const { maxAttempts, stallTimeout } = config.retry ?? {};
+    this.config = { ...config };
+    this.provider = config.provider;
+    this.model = config.model;
+    this.system = config.system;
+    this.requestOptions = Object.freeze(pickRequestOptions(config));
+    this.registry = new ToolRegistry(config);
+    this.telemetry = new Telemetry(config.observability, { name: config.name });
+    this.contextStore = config.contextStore;
+    this.maxSteps = config.maxSteps ?? DEFAULT_MAX_STEPS;
+    this.maxAttempts = maxAttempts;
+    this.stallTimeout = stallTimeout === undefined ? undefined : toMilliseconds(stallTimeout, '"retry.stallTimeout"');
+    this.addMcps(config.mcps ?? []);
+  }
+
+  addMcps(mcps: readonly MCP[]): void {
+    for (const mcp of mcps) if (!this.mcps.has(mcp)) this.mcps.set(mcp, []);
+  }
+
+  async listMcpTools(): Promise<void> {
+    const servers = [...this.mcps.keys()];
+    const listings = await Promise.allSettled(servers.map((mcp) => mcp.listTools()));
+    // In the order of the servers, not of their answers, so that every request lists tools alike.
+    for (const [index, listing] of listings.entries()) {
+      const mcp = servers[index]!;
+      if (listing.status === 'fulfilled') this.#register(mcp, listing.value);
+      else
+        this.telemetry.log('warn', `Going on without an MCP server: ${messageOf(listing.reason)}`, { mcp: mcp.name });
+    }
+  }
+
+  async findTool(name: string): Promise<Tool | undefined> {
+    if (!this.registry.has(name)) await this.listMcpTools();
+    return this.registry.get(name);
+  }
+
+  resolverFor(turnId: string): FileResolver | undefined {
+    return this.sendResolvers.get(turnId) ?? this.config.fileResolver;
+  }
+
+  context(messages: readonly Message[]): ContextUsage {
+    const { system, registry } = this;
+    const [tools, mcpTools] = [registry.local().map(specOf), registry.mcp().map(specOf)];
+    const limit = this.config.contextWindow ?? DEFAULT_CONTEXT_WINDOW;
+    return estimateContext({ system, tools, mcpTools, providerTools: registry.provider(), messages, limit });
+  }
+
+  #register(mcp: MCP, tools: Tool[]): void {
+    const before = this.mcps.get(mcp)!;
+    if (before.length === tools.length && before.every((tool, index) => tool === tools[index])) return;
+    this.mcps.set(mcp, tools);
+    for (const tool of before) if (this.registry.get(tool.name) === tool) this.registry.remove(tool.name);
+    for (const tool of tools) {
+      try {
+        this.registry.addMcp(tool);
+      } catch (error) {
+        this.telemetry.log('warn', `Leaving out an MCP tool: ${messageOf(error)}`, { mcp: mcp.name });
+      }
+    }
+  }
+}

@@ -1,0 +1,76 @@
+import { LonghaulError } from '../core/errors.js';
+import type { MaybePromise } from '../core/json.js';
+import type { AgentSession } from '../core/messages.js';
+import type { Provider, ProviderTool, RequestOptions } from '../core/provider.js';
+import { pickRequestOptions } from '../core/requests.js';
+import { MCP, type MCPConfig } from '../tools/mcp/index.js';
+import type { Tool } from '../tools/tool.js';
+import type { AgentConfig } from './agent-config.js';
+
+export interface ProviderDefinition {
+  /** Means whatever your resolver makes of it. */
+  type: string;
+  config?: Record<string, unknown>;
+}
+
+export interface ToolDefinitionRef {
+  name: string;
+  config?: Record<string, unknown>;
+}
+
+export type ProviderToolDefinitionRef = ToolDefinitionRef;
+export type AgentDefinitionRequestOptions = RequestOptions;
+
+/** An agent as JSON. Its `mcps` name commands to run, so treat a definition as you would code. */
+export interface AgentDefinition {
+  version: 1;
+  name?: string;
+  provider: ProviderDefinition;
+  model?: string;
+  system?: string;
+  request?: AgentDefinitionRequestOptions;
+  tools?: ToolDefinitionRef[];
+  providerTools?: ProviderToolDefinitionRef[];
+  mcps?: MCPConfig[];
+}
+
+export interface ResolvedAgentDefinition {
+  provider: Provider;
+  model?: string;
+  tools?: Tool[];
+  providerTools?: ProviderTool[];
+  mcps?: MCP[];
+}
+
+export type AgentDefinitionResolver = (definition: AgentDefinition) => MaybePromise<ResolvedAgentDefinition>;
+
+export interface SavedAgent {
+  definition: AgentDefinition;
+  session: AgentSession;
+}
+
+/** Joins a definition with the live objects that only the host can supply. */
+export async function createAgentConfig(
+  definition: AgentDefinition,
+  resolver: AgentDefinitionResolver,
+): Promise<AgentConfig> {
+  const invalid = (problem: string) =>
+    new LonghaulError('INVALID_DEFINITION', `Cannot use this agent definition: ${problem}.`);
+  if (definition?.version !== 1)
+    throw invalid(`its version is ${JSON.stringify(definition?.version)}, and only 1 is supported`);
+  const resolved = await resolver(definition);
+  const model = definition.model ?? resolved.model;
+  if (!model) throw invalid('neither it nor the resolver names a model');
+  if (definition.tools?.length && !resolved.tools?.length)
+    throw invalid('it declares tools, but the resolver returned none');
+  return {
+    ...pickRequestOptions(definition.request ?? {}),
+    name: definition.name,
+    system: definition.system,
+    provider: resolved.provider,
+    model,
+    tools: resolved.tools,
+    providerTools: resolved.providerTools ?? definition.providerTools?.map((ref) => ({ ...ref, type: 'provider' })),
+    mcps: resolved.mcps ?? definition.mcps?.map((config) => new MCP(config)),
+  };
+}

@@ -1,0 +1,67 @@
+import { lazily } from '../client/connection.js';
+import { restoreSession, seedFromContext } from '../client/seed.js';
+import { SessionClient, type LocalHost } from '../client/session-client.js';
+import type { Telemetry } from '../client/telemetry.js';
+import { LonghaulError } from '../core/errors.js';
+import type { SessionEvent } from '../core/events.js';
+import type { Message } from '../core/messages.js';
+import type { Store } from '../stores/store.js';
+import type { ConfiguredAgent } from './configured-agent.js';
+import { Runtime } from './runtime.js';
+
+/** One session of an inline agent: its client, its place in this process's host, and a mirror of its conversation. */
+export class InlineSession implements LocalHost {
+  readonly client: SessionClient;
+  readonly telemetry: Telemetry;
+  readonly prepare: () => Promise<void>;
+  messages: Message[];
+  readonly #agent: ConfiguredAgent;
+  readonly #runtime: Runtime;
+  #refreshes: Promise<unknown> = Promise.resolve();
+
+  constructor(agent: ConfiguredAgent, id: string, listeners: Set<(event: SessionEvent) => void>, restored?: Message[]) {
+    this.#agent = agent;
+    this.#runtime = Runtime.for(agent.config.runtime);
+    this.telemetry = agent.telemetry;
+    this.messages = restored ?? [];
+    this.client = new SessionClient(this.#runtime, id, { host: this }, listeners);
+    this.prepare = lazily(async () => {
+      const store = await this.#runtime.store();
+      if (restored) await restoreSession(store, { id }, restored);
+      else if (agent.contextStore) await seedFromContext(store, { id }, agent.contextStore);
+    });
+  }
+
+  async attach(store: Store): Promise<string> {
+    const { id } = this.client;
+    const owner = (await store.session(id))?.agent;
+    if (owner) {
+      throw new LonghaulError(
+        'SESSION_EXISTS',
+        `Session "${id}" belongs to the named agent "${owner}". Choose another sessionId.`,
+      );
+    }
+    this.#runtime.inlineAgents.set(id, this.#agent);
+    return this.#runtime.hostQueue;
+  }
+
+  /** One at a time, or a slow read could put an older conversation over a newer one. */
+  refresh(store: Store): Promise<void> {
+    const { id } = this.client;
+    const refreshed = this.#refreshes.then(async () => {
+      const stored = await store.session(id);
+      const { conversations } = await this.#runtime.services();
+      const incarnation = stored?.incarnation ?? `seed ${stored?.seed}`;
+      this.messages = stored ? await conversations.read({ id, incarnation }, stored) : [];
+    });
+    this.#refreshes = refreshed.catch(() => {});
+    return refreshed;
+  }
+
+  release(): void {
+    const { inlineAgents } = this.#runtime;
+    if (!this.client.isIdle) return;
+    this.client.release();
+    if (inlineAgents.get(this.client.id) === this.#agent) inlineAgents.delete(this.client.id);
+  }
+}
