@@ -26,7 +26,7 @@ async function begin(session: LiveSession, operation: Operation): Promise<void> 
   const { id, request, fingerprint } = operation;
   if (request && !(await admit(session, operation))) return;
   const content =
-    request?.message && request.schema ? withOutputInstruction(request.message, request.schema) : request?.message;
+    XX : request?.message;
   const at = Date.now();
   const message: UserMessage | undefined = content
     ? { role: 'user', id: `${id}.user`, content, metadata: request.metadata }
