@@ -85,10 +85,10 @@ export function classifyFailure(failure: ApiFailure, source: FailureSource): Pro
   return providerError(codeOf(failure), source, failure);
 }
 
-/** Turns whatever an SDK or a socket threw into a `ProviderError`. */
-export function classifyError(error: unknown, source: FailureSource): ProviderError {
+/** Turns whatever an SDK or a socket threw into a `ProviderError`. `rawBody` stands in for a body that the SDK lost. */
+export function classifyError(error: unknown, source: FailureSource, rawBody?: string): ProviderError {
   if (error instanceof ProviderError) return error;
-  const failure = apiFailureOf(error);
+  const failure = apiFailureOf(error, rawBody);
   if (failure) return classifyFailure(failure, source);
   if (error instanceof SyntaxError) return providerError('cut_stream', source, { message: 'an event was not JSON' });
   return providerError('connection', source, { message: messageOf(rootCause(error)) });
@@ -103,7 +103,7 @@ const asText = (value: unknown) => (typeof value === 'string' && value ? value :
 const asStatus = (value: unknown) => (typeof value === 'number' && value >= 300 && value < 600 ? value : undefined);
 
 /** Reads the error by its shape, which the SDKs share, so that none of them has to be loaded here. */
-function apiFailureOf(error: unknown): ApiFailure | undefined {
+function apiFailureOf(error: unknown, rawBody?: string): ApiFailure | undefined {
   if (!isRecord(error) || !(error.status || error.error)) return undefined;
   const outer = isRecord(error.error) ? error.error : {};
   const body = isRecord(outer.error) ? outer.error : outer;
@@ -112,7 +112,7 @@ function apiFailureOf(error: unknown): ApiFailure | undefined {
     status: asStatus(error.status) ?? asStatus(body.code) ?? asStatus(body.status_code),
     type: asText(body.type),
     code: asText(error.errorCode) ?? asText(body.code),
-    message: asText(body.message) ?? asText(error.error) ?? messageOf(error),
+    message: asText(body.message) ?? asText(error.error) ?? asText(rawBody) ?? messageOf(error),
     retryAfterMs: error.headers instanceof Headers ? retryDelayOf(error.headers) : undefined,
   };
 }

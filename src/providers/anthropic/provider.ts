@@ -1,0 +1,48 @@
+import type { MessageCreateParamsStreaming } from '@anthropic-ai/sdk/resources/messages';
+import { messageOf, ProviderError } from '../../core/errors.js';
+import type { JsonSchema } from '../../core/json.js';
+import type { Provider } from '../../core/provider.js';
+import { clientOptions, endpointOf, type ProviderSettings } from '../endpoint.js';
+import { exchange } from '../exchange.js';
+import { MessagesDecoder } from './decoder.js';
+import { NAME, requestBody } from './request.js';
+
+const VENDOR = {
+  url: 'https://api.anthropic.com',
+  keyVariable: 'ANTHROPIC_API_KEY',
+  urlVariable: 'ANTHROPIC_BASE_URL',
+};
+
+/** The API takes a subset of JSON Schema. The SDK moves the other constraints into descriptions. */
+async function supportedSchema(schema: JsonSchema): Promise<JsonSchema> {
+  const { transformJSONSchema } = await import('@anthropic-ai/sdk/lib/transform-json-schema');
+  try {
+    return transformJSONSchema(schema);
+  } catch (error) {
+    throw new ProviderError('invalid_request', `Anthropic cannot enforce the output schema: ${messageOf(error)}.`);
+  }
+}
+
+/** Claude, over the Messages API. The settings default to `ANTHROPIC_API_KEY` and `ANTHROPIC_BASE_URL`. */
+export function anthropic(settings: ProviderSettings = {}): Provider {
+  const resolve = endpointOf(settings, VENDOR);
+  return {
+    name: NAME,
+    async *stream(request) {
+      const endpoint = resolve();
+      const { Anthropic } = await import('@anthropic-ai/sdk');
+      const outputSchema = request.outputSchema && (await supportedSchema(request.outputSchema));
+      const body = requestBody({ ...request, outputSchema }) as MessageCreateParamsStreaming;
+      yield* exchange(endpoint, request.signal, new MessagesDecoder(endpoint), ({ fetch, signal }) => {
+        const client = new Anthropic({
+          ...clientOptions(endpoint, fetch),
+          // The SDK adds the version itself.
+          baseURL: endpoint.url.href.replace(/(\/v1)?\/*$/, ''),
+          defaultHeaders: endpoint.apiKey ? {} : { 'x-api-key': null, authorization: null },
+          streamIdleTimeout: null,
+        });
+        return client.messages.create(body, { signal });
+      });
+    },
+  };
+}

@@ -1,0 +1,3 @@
+export { anthropic } from './anthropic/provider.js';
+export { openaiCompatible } from './chat/provider.js';
+export type { ProviderSettings } from './endpoint.js';
