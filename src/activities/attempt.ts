@@ -97,7 +97,7 @@ function judge(error: unknown, { maxAttempts }: HostedAgent, writer: Writer): Fi
   } else return new FinalFailure('error', message);
 
   const attempts = writer.failures + 1;
-  const delay = Math.max(1, error.retryAfterMs ?? backoff(writer.failures));
+  const delay = error.retryAfterMs ?? backoff(writer.failures);
   const failingFor = Date.now() - (writer.failingSince ?? Date.now());
   const exhausted = maxAttempts ? attempts >= maxAttempts : failingFor > OUTAGE_MS;
   if (!exhausted) return new RetryLater(error.code, message, delay);

@@ -59,6 +59,8 @@ export class FinalFailure extends Error {
   }
 }
 
+const MAX_DELAY_MS = 7 * 24 * 60 * 60 * 1000;
+
 /** Asks Temporal for another attempt after a delay. */
 export class RetryLater extends Error {
   readonly code: string;
@@ -67,7 +69,7 @@ export class RetryLater extends Error {
   constructor(code: string, message: string, delayMs: number) {
     super(message);
     this.code = code;
-    this.delayMs = delayMs;
+    this.delayMs = Math.min(Math.max(1, Math.round(delayMs) || 1), MAX_DELAY_MS);
   }
 }
 

@@ -6,7 +6,7 @@ import { redact } from '../core/secrets.js';
 import type { Stats } from '../core/usage.js';
 import { resolveFiles } from '../tools/files.js';
 import type { StreamAttempt } from './attempt.js';
-import { unlessAborted } from './signals.js';
+import { MAX_TIMER_MS, unlessAborted } from './signals.js';
 
 export interface Generated {
   message: AssistantMessage;
@@ -36,7 +36,10 @@ async function stream(provider: Provider, name: string, request: Request, attemp
   const stalled = new AbortController();
   const signal = AbortSignal.any([attempt.signal, stalled.signal]);
   const silence = `The model sent nothing for ${attempt.stallTimeout / 1000} s.`;
-  const timer = setTimeout(() => stalled.abort(new ProviderError('stalled', silence)), attempt.stallTimeout);
+  const timer = setTimeout(
+    () => stalled.abort(new ProviderError('stalled', silence)),
+    Math.min(attempt.stallTimeout, MAX_TIMER_MS),
+  );
   const reply = new ReplyBuilder(attempt.idPrefix, attempt.emit);
 
   const read = async (): Promise<Finish> => {

@@ -27,7 +27,7 @@ export async function openSession(
   const { revived, epoch, usage, sealed: step } = stored;
   const messages = await store.conversation(session.id, stored);
   const facts = { model: hosted?.model, hasContextStore: !!hosted?.contextStore, problem };
-  return { agent, params, revived, epoch, usage, step, messages, ...facts };
+  return { storeId: store.id, agent, params, revived, epoch, usage, step, messages, ...facts };
 }
 
 export async function admitSend(

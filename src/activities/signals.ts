@@ -17,7 +17,7 @@ export function watchSession(store: Store, id: string, check: (session?: StoredS
   return store.watch('control', id, () => void store.session(id).then(check, () => {}));
 }
 
-const MAX_TIMER_MS = 2 ** 31 - 1;
+export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** `setTimeout` fires at once for a delay above 24 days. */
 export function startTimer(ms: number, action: () => void): () => void {

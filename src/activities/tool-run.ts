@@ -139,5 +139,5 @@ function judge(error: unknown, tool: Tool, { failures }: Run): Ended & { fatal?:
   const retryable = error instanceof RetryableToolError || (timedOut && tool.idempotent);
   if (!retryable || failures + 1 >= (tool.retry?.maxAttempts ?? DEFAULT_MAX_ATTEMPTS)) return ended;
   const asked = error instanceof RetryableToolError ? error.retryAfterMs : undefined;
-  return { ...ended, retryInMs: Math.max(1, asked ?? backoff(failures)) };
+  return { ...ended, retryInMs: asked ?? backoff(failures) };
 }

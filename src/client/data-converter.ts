@@ -61,8 +61,13 @@ export function createDataConverter(blobs: BlobStore): DataConverter {
   };
   const externalStorage = new ExternalStorage({
     drivers: [driver],
-    driverSelector: (_context, payload) => (payload.metadata?.[INLINE_MARK] ? null : driver),
-    payloadSizeThreshold: OFFLOAD_ABOVE_BYTES,
+    driverSelector(_context, { metadata, data }) {
+      const isInline = !!metadata?.[INLINE_MARK];
+      // Temporal's CLI prints a payload as base64 if it has metadata that it does not know.
+      delete metadata?.[INLINE_MARK];
+      return isInline || (data?.length ?? 0) <= OFFLOAD_ABOVE_BYTES ? null : driver;
+    },
+    payloadSizeThreshold: 0,
   });
   return { externalStorage };
 }

@@ -9,12 +9,20 @@ import type { WorkflowLink } from './workflow-link.js';
 interface Waiter {
   id: string;
   fingerprint?: string;
+  /** The first run of the workflow that was seen to hold it. */
+  heldBy?: string;
   resolve(outcome: StoredOutcome): void;
   reject(error: unknown): void;
 }
 
+interface Hooks {
+  onEvent(event: SessionEvent): void;
+  /** The session's work has been waiting, and no process has taken it. */
+  onStranded(store: Store): Promise<void>;
+}
+
 const FIRST_CHECK_MS = 1000;
-const SLOWEST_CHECK_MS = 30_000;
+const SLOWEST_CHECK_MS = 8000;
 const STORE_RETRY_MS = 500;
 
 // Listeners must not inherit the context of whichever tool call happened to write an event.
@@ -27,7 +35,7 @@ export const idConflict = (id: string): LonghaulError =>
 export class Follower {
   readonly #sessionId: string;
   readonly #link: WorkflowLink;
-  readonly #deliver: (event: SessionEvent) => void;
+  readonly #hooks: Hooks;
   readonly #waiters = new Set<Waiter>();
   #following?: { store: Store; offset: number; unwatch(): void };
   #hasEvents = false;
@@ -35,10 +43,10 @@ export class Follower {
   #pumping = false;
   #check?: NodeJS.Timeout;
 
-  constructor(sessionId: string, link: WorkflowLink, deliver: (event: SessionEvent) => void) {
+  constructor(sessionId: string, link: WorkflowLink, hooks: Hooks) {
     this.#sessionId = sessionId;
     this.#link = link;
-    this.#deliver = deliver;
+    this.#hooks = hooks;
   }
 
   /** Starts from the present end of the log, unless it is following already. */
@@ -84,7 +92,7 @@ export class Follower {
         const outcomes = ids.length ? await following.store.outcomes(this.#sessionId, ids) : [];
         for (let events; (events = await following.store.events(this.#sessionId, following.offset)).length;) {
           following.offset += events.length;
-          events.forEach(this.#deliver);
+          for (const event of events) this.#hooks.onEvent(event);
         }
         for (const outcome of outcomes) this.#settle(outcome);
       }
@@ -115,13 +123,18 @@ export class Follower {
 
   /** A terminated workflow writes no outcome, so waiting on the store alone could last for ever. */
   async #checkWorkflow(): Promise<void> {
-    const waiters = [...this.#waiters];
+    const candidates = [...this.#waiters];
+    const running = await this.#link.describe();
+    if (running?.stranded && this.#following) await this.#hooks.onStranded(this.#following.store);
+    const waiters = candidates.filter(({ heldBy }) => !running || heldBy !== running.firstRunId);
+    if (!waiters.length) return;
     const list = await this.#link.query<OperationList>('operations');
     const ids = waiters.map(({ id }) => id);
     const stored = (await this.#following?.store.outcomes(this.#sessionId, ids)) ?? [];
     for (const waiter of waiters) {
       const pending = list?.pending.find(({ id }) => id === waiter.id);
       const known = pending ?? (list?.finished.includes(waiter.id) || stored.some(({ id }) => id === waiter.id));
+      waiter.heldBy = running?.firstRunId;
       if (known && !(pending && conflicts(waiter, pending))) continue;
       const gone = `The workflow of session "${this.#sessionId}" ended before "${waiter.id}" did. The next send revives it.`;
       waiter.reject(known ? idConflict(waiter.id) : new LonghaulError('SESSION_GONE', gone));

@@ -50,6 +50,7 @@ export class SessionClient {
   #lastCall: Promise<unknown> = Promise.resolve();
   #operations = 0;
   #attached = false;
+  #released = false;
 
   constructor(backend: Backend, id: string, owner: SessionOwner, listeners = new Set<(event: SessionEvent) => void>()) {
     if (idProblem(id)) throw new LonghaulError('INVALID_OPTION', `The session id ${idProblem(id)}.`);
@@ -58,9 +59,15 @@ export class SessionClient {
     this.#owner = owner;
     this.#listeners = listeners;
     this.#link = new WorkflowLink(backend, id);
-    this.#follower = new Follower(id, this.#link, (event) => {
-      if (event.type === 'turn:end') this.#liveSends.delete(event.turnId);
-      for (const listener of listeners) callListener(listener, event);
+    this.#follower = new Follower(id, this.#link, {
+      onEvent: (event) => {
+        if (event.type === 'turn:end') this.#liveSends.delete(event.turnId);
+        for (const listener of listeners) callListener(listener, event);
+      },
+      // The process that attached after this one has left, so the session comes back.
+      onStranded: async (store) => {
+        if (owner.host && this.#attached) await this.#link.signal('attach', await this.#attach(store));
+      },
     });
   }
 
@@ -154,7 +161,10 @@ export class SessionClient {
   on(listener: (event: SessionEvent) => void): () => void {
     const entry = (event: SessionEvent) => listener(event);
     this.#listeners.add(entry);
-    return () => void this.#listeners.delete(entry);
+    return () => {
+      this.#listeners.delete(entry);
+      this.#restIfUnused();
+    };
   }
 
   events(options?: EventsOptions): AsyncGenerator<SessionEvent, void> {
@@ -164,16 +174,27 @@ export class SessionClient {
   /** Ends the workflow once its queue is empty. Whoever has sent to it waits for that. */
   async close(): Promise<void> {
     refuseWithinTurn(this.id, 'close');
-    const closing = await this.#ask('close');
-    if (closing && this.#attached) await keepAlive(() => this.#link.ended());
+    // The run is noted before the signal, or a send that revived the session meanwhile would be waited for too.
+    let runId: string | undefined;
+    const noted = this.#operate(async () => {
+      if (this.#attached) runId = (await this.#link.describe())?.runId;
+      return false;
+    });
+    await Promise.all([noted, this.#ask('close')]);
+    if (runId) await keepAlive(() => this.#link.ended(runId!));
     this.release();
   }
 
-  /** Stops following the session, unless something still waits on it. */
+  /** Stops following the session for the listeners' sake, until the next operation. */
   release(): void {
-    if (!this.isIdle) return;
+    this.#released = true;
+    this.#restIfUnused();
+  }
+
+  #restIfUnused(): void {
+    if (!this.isIdle || (this.#listeners.size && !this.#released)) return;
     this.#follower.stop();
-    this.#attached = false;
+    if (this.#released) this.#attached = false;
   }
 
   #handle<T>(id: string, print: string | undefined, signal: AbortSignal | undefined, submit: Submit): AgentHandle<T> {
@@ -214,6 +235,7 @@ export class SessionClient {
   /** Submits in call order, then waits for the outcome of `id`, and keeps the process alive meanwhile. */
   #operate(submit: Submit, id?: string, print?: string): Promise<StoredOutcome | undefined> {
     this.#operations++;
+    this.#released = false;
     const submitted = this.#lastCall.then(async () => {
       const store = await this.#backend.store();
       await this.#owner.host?.prepare();
@@ -227,7 +249,8 @@ export class SessionClient {
       await this.#owner.host?.refresh(store);
       return stored;
     }).finally(() => {
-      if (--this.#operations === 0 && !this.#listeners.size) this.#follower.stop();
+      this.#operations--;
+      this.#restIfUnused();
     });
   }
 

@@ -1,10 +1,12 @@
 import type { Client } from '@temporalio/client';
 import { LonghaulError, messageOf } from '../core/errors.js';
-import { WORKFLOW_TYPE, type StartRequest } from '../core/protocol.js';
+import { STORE_MEMO, WORKFLOW_TYPE, type StartRequest } from '../core/protocol.js';
 import { oneLine } from '../core/text.js';
 import type { Backend } from './connection.js';
 
 const QUERY_TIMEOUT_MS = 10_000;
+const STRANDED_AFTER_MS = 3000;
+const ACTIVITY_SCHEDULED = 1;
 const GRPC_DEADLINE_EXCEEDED = 4;
 const GRPC_FAILED_PRECONDITION = 9;
 
@@ -21,20 +23,33 @@ export class WorkflowLink {
     this.#id = id;
   }
 
-  async isRunning(): Promise<boolean> {
+  /** Describes the running workflow, and throws if it is not a session of this store. */
+  async describe(): Promise<{ runId: string; firstRunId: string; stranded: boolean } | undefined> {
     const described = await this.#call((client) => client.workflow.getHandle(this.#id).describe());
-    const running = described?.status.name === 'RUNNING';
-    if (running && described.type !== WORKFLOW_TYPE) {
-      const message = `The id "${this.#id}" belongs to a running "${described.type}" workflow. Choose another sessionId.`;
-      throw new LonghaulError('SESSION_EXISTS', message);
+    if (described?.status.name !== 'RUNNING') return void (this.#checked = true);
+    const { type, memo, runId, raw } = described;
+    if (type !== WORKFLOW_TYPE) {
+      throw new LonghaulError(
+        'SESSION_EXISTS',
+        `The id "${this.#id}" belongs to a running "${type}" workflow. Choose another sessionId.`,
+      );
+    }
+    const { id: storeId } = await this.#backend.store();
+    if ((memo?.[STORE_MEMO] ?? storeId) !== storeId) {
+      const fix = 'Set LONGHAUL_HOME or LONGHAUL_STORE as where it started, or choose another session id.';
+      throw new LonghaulError('STORE_MISMATCH', `Session "${this.#id}" is running with a different store. ${fix}`);
     }
     this.#checked = true;
-    return running;
+    const stranded = !!raw.pendingActivities?.some(
+      ({ state, scheduledTime }) =>
+        state === ACTIVITY_SCHEDULED && Date.now() - Number(scheduledTime?.seconds) * 1000 > STRANDED_AFTER_MS,
+    );
+    return { runId, firstRunId: raw.workflowExecutionInfo?.firstRunId ?? runId, stranded };
   }
 
   /** Returns whether the workflow was running. */
   async signal(name: string, argument: object): Promise<boolean> {
-    if (!this.#checked && !(await this.isRunning())) return false;
+    if (!this.#checked && !(await this.describe())) return false;
     const signalled = this.#call((client) =>
       client.workflow
         .getHandle(this.#id)
@@ -45,7 +60,7 @@ export class WorkflowLink {
   }
 
   async signalWithStart(name: string, argument: object, start: StartRequest): Promise<void> {
-    if (!this.#checked) await this.isRunning();
+    if (!this.#checked) await this.describe();
     await this.#call((client) =>
       client.workflow.signalWithStart(WORKFLOW_TYPE, {
         workflowId: this.#id,
@@ -61,23 +76,23 @@ export class WorkflowLink {
 
   /** Spares the next workflow task its wait for a worker that has died. */
   async forgetLastWorker(): Promise<void> {
-    if (!(await this.isRunning())) return;
+    if (!(await this.describe())) return;
     const request = { namespace: this.#backend.settings.namespace, execution: { workflowId: this.#id } };
     await this.#call((client) => client.workflowService.resetStickyTaskQueue(request));
   }
 
   async query<T>(name: string): Promise<T | undefined> {
-    if (!this.#checked && !(await this.isRunning())) return;
+    if (!this.#checked && !(await this.describe())) return;
     return this.#call((client) =>
       client.withDeadline(Date.now() + QUERY_TIMEOUT_MS, () => client.workflow.getHandle(this.#id).query<T>(name)),
     );
   }
 
   /** Resolves when the workflow has ended, however it did. */
-  async ended(): Promise<void> {
+  async ended(runId: string): Promise<void> {
     const client = await this.#backend.temporal();
     await client.workflow
-      .getHandle(this.#id)
+      .getHandle(this.#id, runId)
       .result()
       .catch(() => {});
   }

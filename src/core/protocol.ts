@@ -8,8 +8,16 @@ export const WORKFLOW_TYPE = 'agentSession';
 /** The queue of activities that need only the store, so that they run when a session's own host is gone. */
 export const storeQueueOf = (taskQueue: string): string => `${taskQueue}.store`;
 
+/** The memo field that names the store which holds a session. */
+export const STORE_MEMO = 'longhaulStore';
+
 /** Payload metadata that keeps an answer out of the store, for callers who have none. */
 export const INLINE_MARK = 'longhaul-inline';
+
+export interface ReplyTarget {
+  workflowId: string;
+  signal: string;
+}
 
 export interface SendRequest {
   message: UserContent;
@@ -19,7 +27,7 @@ export interface SendRequest {
   options?: RequestOptions;
   /** Milliseconds from the moment that the session accepts the send. */
   timeout?: number;
-  replyTo?: { workflowId: string; signal: string };
+  replyTo?: ReplyTarget;
   /** Proves that the agent's own program wrote the parts that a remote caller may not. */
   seal?: string;
   /** W3C trace context: the parent of the turn's spans. */

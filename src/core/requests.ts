@@ -1,7 +1,7 @@
 import { isRecord, type Json } from './json.js';
 import { idProblem, LIMITS } from './limits.js';
 import { isBlank, isUserContent } from './messages.js';
-import type { SendRequest } from './protocol.js';
+import type { ReplyTarget, SendRequest } from './protocol.js';
 import type { RequestOptions } from './provider.js';
 
 type Rule = [accepts: (value: unknown) => boolean, expected: string];
@@ -28,16 +28,17 @@ const OPTION_RULES: Record<keyof RequestOptions, Rule> = {
   providerOptions: OBJECT,
 };
 
+export function isReplyTarget(value: unknown): value is ReplyTarget {
+  return isRecord(value) && !idProblem(value.workflowId) && !idProblem(value.signal);
+}
+
 const SEND_RULES: Record<Exclude<keyof SendRequest, 'id'>, Rule> = {
   message: [isUserContent, 'a string or a list of text and file parts'],
   schema: [isRecord, 'a JSON Schema object'],
   metadata: OBJECT,
   options: OBJECT,
   timeout: [(value) => isPositive(value) && (value as number) < 1e12, 'a positive number of milliseconds'],
-  replyTo: [
-    (value) => isRecord(value) && !idProblem(value.workflowId) && !idProblem(value.signal),
-    '{ workflowId, signal }',
-  ],
+  replyTo: [isReplyTarget, '{ workflowId, signal }'],
   seal: [isString, 'a string'],
   traceparent: [(value) => isString(value) && value.length < 200, 'a W3C traceparent'],
 };

@@ -8,6 +8,7 @@ import type { GuardedParts } from './requests.js';
 import type { Stats } from './usage.js';
 
 export interface Opened {
+  storeId: string;
   agent?: string;
   params?: Json;
   /** For summaries in the Temporal UI. */

@@ -7,20 +7,21 @@ import type { SessionEvent } from '../core/events.js';
 import type { Message } from '../core/messages.js';
 import type { Store } from '../stores/store.js';
 import type { ConfiguredAgent } from './configured-agent.js';
+import type { InlineHost } from './inline-hosts.js';
 import { Runtime } from './runtime.js';
 
 /** One session of an inline agent: its client, its place in this process's host, and a mirror of its conversation. */
-export class InlineSession implements LocalHost {
+export class InlineSession implements LocalHost, InlineHost {
   readonly client: SessionClient;
   readonly telemetry: Telemetry;
   readonly prepare: () => Promise<void>;
   messages: Message[];
-  readonly #agent: ConfiguredAgent;
+  readonly agent: ConfiguredAgent;
   readonly #runtime: Runtime;
   #refreshes: Promise<unknown> = Promise.resolve();
 
   constructor(agent: ConfiguredAgent, id: string, listeners: Set<(event: SessionEvent) => void>, restored?: Message[]) {
-    this.#agent = agent;
+    this.agent = agent;
     this.#runtime = Runtime.for(agent.config.runtime);
     this.telemetry = agent.telemetry;
     this.messages = restored ?? [];
@@ -41,7 +42,7 @@ export class InlineSession implements LocalHost {
         `Session "${id}" belongs to the named agent "${owner}". Choose another sessionId.`,
       );
     }
-    this.#runtime.inlineAgents.set(id, this.#agent);
+    this.#runtime.inlineHosts.add(id, this);
     return this.#runtime.hostQueue;
   }
 
@@ -58,10 +59,12 @@ export class InlineSession implements LocalHost {
     return refreshed;
   }
 
-  release(): void {
-    const { inlineAgents } = this.#runtime;
-    if (!this.client.isIdle) return;
+  rest(): void {
     this.client.release();
-    if (inlineAgents.get(this.client.id) === this.#agent) inlineAgents.delete(this.client.id);
+  }
+
+  release(): void {
+    this.client.release();
+    if (this.client.isIdle) this.#runtime.inlineHosts.remove(this.client.id, this);
   }
 }

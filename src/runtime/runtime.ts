@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Client } from '@temporalio/client';
-import type { HostedAgent, Services } from '../activities/context.js';
+import type { Services } from '../activities/context.js';
 import { ConversationCache } from '../activities/conversations.js';
 import {
   clusterOptions,
@@ -16,6 +16,7 @@ import { readSettings, type RuntimeOptions, type Settings } from '../client/sett
 import { WorkflowLink } from '../client/workflow-link.js';
 import { storeQueueOf } from '../core/protocol.js';
 import { Engine } from './engine.js';
+import { InlineHosts } from './inline-hosts.js';
 import { joinServer, type ServerLease } from './server/index.js';
 
 const RESTART_DELAY_MS = 1000;
@@ -35,7 +36,7 @@ export class Runtime implements Backend {
   readonly settings: Settings;
   /** The queue on which this process, and no other, runs the activities of its inline agents. */
   readonly hostQueue: string;
-  readonly inlineAgents = new Map<string, HostedAgent>();
+  readonly inlineHosts = new InlineHosts();
   /** Told of slow set-up work, such as installing the server. */
   onNotice?: (line: string) => void;
 
@@ -50,9 +51,9 @@ export class Runtime implements Backend {
     const store = await this.store();
     return {
       store,
-      agents: { find: async ({ id, agent }) => (agent ? undefined : this.inlineAgents.get(id)) },
+      agents: { find: async ({ id, agent }) => (agent ? undefined : this.inlineHosts.find(id)) },
       conversations: new ConversationCache(store),
-      isRunning: (id) => new WorkflowLink(this, id).isRunning(),
+      isRunning: async (id) => !!(await new WorkflowLink(this, id).describe()),
     };
   });
 

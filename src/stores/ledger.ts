@@ -1,4 +1,5 @@
 import type { TurnEventBody } from '../core/events.js';
+import { errorResult, type Message, type ToolCallPart } from '../core/messages.js';
 import type { CallInput, CallResult, Remains } from '../core/steps.js';
 import { appendEvents } from './event-log.js';
 import { lock, readSession, save, type StoredSession } from './sessions.js';
@@ -8,6 +9,7 @@ import { all, content, first, run, type Sql } from './sql.js';
 export const LEASE_MS = 3000;
 
 interface Entry {
+  call: ToolCallPart;
   /** How often the tool was started, and how often it asked to be retried. */
   runs: number;
   failures: number;
@@ -22,14 +24,14 @@ export type CallState =
   | { type: 'running' }
   | { type: 'free' | 'lost'; runs: number; failures: number };
 
-function* readEntry({ session, step, position }: CallInput): Sql<Entry> {
+function* readEntry({ session, step, position, call }: CallInput): Sql<Entry> {
   const row = yield* first<{ data: Entry }>(
     'SELECT data FROM calls WHERE session = ? AND step = ? AND position = ?',
     session.id,
     step,
     position,
   );
-  return row?.data ?? { runs: 0, failures: 0 };
+  return row?.data ?? { call, runs: 0, failures: 0 };
 }
 
 function* writeEntry({ session, step, position }: CallInput, entry: Entry): Sql<void> {
@@ -81,7 +83,7 @@ export function renewCall(input: CallInput, runNumber: number, events: TurnEvent
 
 /** Frees a call whose run is safe to repeat. */
 export function releaseCall(input: CallInput, runNumber: number): Sql<boolean> {
-  return update(input, [], ({ runs, failures }) => runs === runNumber && { runs, failures: failures + 1 });
+  return update(input, [], ({ call, runs, failures }) => runs === runNumber && { call, runs, failures: failures + 1 });
 }
 
 /** Records a result, unless someone else has started or finished the call since the caller saw `runs` runs. */
@@ -96,6 +98,24 @@ export function* readCalls(id: string, step: number): Sql<Remains['calls']> {
     step,
   );
   return Object.fromEntries(rows.map(({ position, data }) => [position, data.result ?? null]));
+}
+
+/** The calls of a step that was never committed, with their results, as messages. The model must not make them again. */
+export function* readUncommittedCalls(id: string, messageId: string): Sql<Message[]> {
+  const rows = yield* all<{ data: Entry }>('SELECT data FROM calls WHERE session = ? ORDER BY step, position', id);
+  if (!rows.length) return [];
+  const unknown = {
+    type: 'outcome_unknown',
+    message: 'The session was ended while this call ran. It may have taken effect.',
+  };
+  return [
+    { role: 'assistant', id: messageId, content: rows.map(({ data }) => data.call), finishReason: 'tool_use' },
+    {
+      role: 'tool',
+      id: `${messageId}.results`,
+      content: rows.map(({ data }) => data.result?.result ?? errorResult(data.call, unknown)),
+    },
+  ];
 }
 
 /** A sealed step refuses every claim, so its entries are no longer needed to prevent a repeat. */

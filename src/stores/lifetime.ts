@@ -5,6 +5,7 @@ import type { Failure } from '../core/protocol.js';
 import { noUsage } from '../core/usage.js';
 import { appendMessages } from './archive.js';
 import { applyEntry } from './journal.js';
+import { readUncommittedCalls } from './ledger.js';
 import { lockOrCreate, save, type StoredSession } from './sessions.js';
 import type { Sql } from './sql.js';
 
@@ -31,7 +32,8 @@ function* endUnfinishedTurn(session: StoredSession): Sql<void> {
   };
   const usage = noUsage();
   const timing = { start: new Date(at).toISOString(), end: new Date(session.updatedAt).toISOString() };
-  yield* applyEntry(session, { type: 'step', step: session.writer?.step ?? session.sealed, messages: [] });
+  const messages = yield* readUncommittedCalls(session.id, `${id}.terminated`);
+  yield* applyEntry(session, { type: 'step', step: session.writer?.step ?? session.sealed, messages });
   yield* applyEntry(session, {
     type: 'events',
     events: [

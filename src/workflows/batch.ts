@@ -30,7 +30,9 @@ export async function runCalls(session: LiveSession, operation: Operation, batch
     })
     .filter(({ position }) => !results[position]);
 
-  const locally = !batch.triedLocally && waiting.every(({ plan }) => plan.local);
+  // Local results all travel in one workflow task, which gRPC limits to 4 MB.
+  const locally =
+    !batch.triedLocally && waiting.length <= LIMITS.callsInFlight && waiting.every(({ plan }) => plan.local);
   batch.triedLocally = true;
   let halted = false;
   const lane = async () => {
@@ -53,6 +55,7 @@ async function callOnWorker(session: LiveSession, operation: Operation, input: C
     summary: describe(input),
     startToCloseTimeout: input.plan.timeout + TIMEOUT_MARGIN_MS,
     heartbeatTimeout: '4s',
+    finishesBeforeMoving: true,
     abandonIf: () => !!operation.abort,
   });
   if (called.done) return called.value;

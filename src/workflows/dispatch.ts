@@ -22,6 +22,8 @@ export interface DispatchOptions extends Pick<ActivityOptions, 'heartbeatTimeout
   abandonIf?: () => boolean;
   /** Lets a running attempt finish, and starts no other. */
   windDownIf?: () => boolean;
+  /** When the session moves, a running attempt is waited for as long as its old host is alive. */
+  finishesBeforeMoving?: boolean;
 }
 
 /** With neither a value nor a failure the activity was left, and the caller's state says what comes next. */
@@ -49,7 +51,7 @@ export async function dispatch<Name extends ActivityName>(
   session: LiveSession,
   name: Name,
   input: ActivityInput<Name>,
-  { needs, summary, abandonIf, windDownIf, ...timeouts }: DispatchOptions,
+  { needs, summary, abandonIf, windDownIf, finishesBeforeMoving, ...timeouts }: DispatchOptions,
 ): Promise<Dispatched<ActivityOutput<Name>>> {
   const taskQueue = queueFor(session, needs);
   const scope = new CancellationScope();
@@ -71,8 +73,9 @@ export async function dispatch<Name extends ActivityName>(
       (error: unknown) => (result = { done: false, failure: failureOf(error) }),
     );
 
-  const isOver = () => !!result || !!abandonIf?.() || queueFor(session, needs) !== taskQueue || rolloverOverdue();
-  await condition(() => isOver() || !!windDownIf?.());
+  const hasMoved = () => queueFor(session, needs) !== taskQueue;
+  const isOver = () => !!result || !!abandonIf?.() || (hasMoved() && !finishesBeforeMoving) || rolloverOverdue();
+  await condition(() => isOver() || hasMoved() || !!windDownIf?.());
   if (!result) scope.cancel();
   if (!isOver()) await condition(isOver);
 

@@ -5,8 +5,8 @@ import { textOf, type Message } from '../core/messages.js';
 import type { Failure, Outcome, OutcomeRecord, SessionStateName } from '../core/protocol.js';
 import { oneLine } from '../core/text.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
-import { fitOutcome } from './answers.js';
-import { sendReply } from './reply.js';
+import { fitOutcome, sizeOf } from './answers.js';
+import { sendReplies } from './reply.js';
 import type { Operation, SessionState } from './state.js';
 
 const RECENT_OUTCOMES = 256;
@@ -22,6 +22,8 @@ export class LiveSession {
   /** Replies to other workflows that are on their way. */
   repliesInFlight = 0;
   closed = false;
+  /** Characters of messages that this run started with, and has added. History's own size leaves offloaded ones out. */
+  readonly weight = { inherited: 0, added: 0 };
   #carriedSeq: number;
   readonly #outcomeSizes = new WeakMap<OutcomeRecord, number>();
 
@@ -73,9 +75,14 @@ export class LiveSession {
     return (this.state.turn!.step ??= ++this.state.step);
   }
 
+  append(...messages: Message[]): void {
+    this.messages.push(...messages);
+    this.weight.added += sizeOf(messages);
+  }
+
   commitStep(...messages: Message[]): void {
     const turn = this.state.turn!;
-    this.messages.push(...messages);
+    this.append(...messages);
     this.record({ type: 'step', step: turn.step!, messages });
     turn.step = turn.batch = undefined;
   }
@@ -97,7 +104,7 @@ export class LiveSession {
   }
 
   /** Takes an operation off the queue, if it is on it, and records how it ended. */
-  settle(operation: Pick<Operation, 'id' | 'fingerprint' | 'request'>, outcome: Outcome): void {
+  settle(operation: Pick<Operation, 'id' | 'fingerprint' | 'replyTo'>, outcome: Outcome): void {
     const { id, fingerprint } = operation;
     const last = this.messages.at(-1);
     const quotes = outcome.ok && last?.role === 'assistant' && outcome.response === textOf(last.content);
@@ -106,20 +113,30 @@ export class LiveSession {
     this.remember(operation, { id, fingerprint, outcome });
   }
 
-  reject(operation: Pick<Operation, 'id' | 'fingerprint' | 'request'>, error: Failure): void {
+  reject(operation: Pick<Operation, 'id' | 'fingerprint' | 'replyTo'>, error: Failure): void {
     const stopReason = error.kind === 'abort' ? 'cancelled' : undefined;
     this.settle(operation, { ok: false, error, stopReason, usage: noUsage() });
   }
 
   /** As `settle`, for an outcome that the store has already. */
-  remember(operation: Pick<Operation, 'id' | 'request'>, record: OutcomeRecord): void {
+  remember(operation: Pick<Operation, 'id' | 'replyTo'>, record: OutcomeRecord): void {
     const { state } = this;
     state.queue = state.queue.filter(({ id }) => id !== operation.id);
     const outcome = fitOutcome(record.outcome);
     state.recentOutcomes.push({ ...record, outcome });
     if (record.fingerprint) state.lastSendId = record.id;
     this.#forgetOldOutcomes();
-    sendReply(this, operation.request?.replyTo, record.id, outcome);
+    sendReplies(this, operation.replyTo ?? [], record.id, outcome);
+  }
+
+  /** Refuses a send. If its id belongs to another operation, that one's outcome stands. */
+  turnAway(operation: Pick<Operation, 'id' | 'fingerprint' | 'replyTo'>, message: string): void {
+    const { id, replyTo = [] } = operation;
+    const error: Failure = { kind: 'model', code: 'refused', message };
+    const isTaken = this.findOutcome(id) ?? this.state.queue.some((queued) => queued.id === id && queued !== operation);
+    if (isTaken) sendReplies(this, replyTo, id, { ok: false, error, usage: noUsage() });
+    else this.reject(operation, error);
+    this.refuse('send', message);
   }
 
   refuse(input: string, reason: string): void {
@@ -139,7 +156,7 @@ export class LiveSession {
   }
 
   #sizeOf(record: OutcomeRecord): number {
-    if (!this.#outcomeSizes.has(record)) this.#outcomeSizes.set(record, JSON.stringify(record).length);
+    if (!this.#outcomeSizes.has(record)) this.#outcomeSizes.set(record, sizeOf(record));
     return this.#outcomeSizes.get(record)!;
   }
 }

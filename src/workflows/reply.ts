@@ -1,5 +1,5 @@
 import { CancellationScope, getExternalWorkflowHandle } from '@temporalio/workflow';
-import type { Outcome, SendRequest } from '../core/protocol.js';
+import type { Outcome, ReplyTarget } from '../core/protocol.js';
 import { inline } from './converter.js';
 
 interface Replier {
@@ -7,13 +7,14 @@ interface Replier {
   refuse(input: string, reason: string): void;
 }
 
-/** Signals a result to the workflow that asked for it. A target that is gone is noted, and harms nothing. */
-export function sendReply(session: Replier, replyTo: SendRequest['replyTo'], id: string, outcome: Outcome): void {
-  if (!replyTo) return;
-  session.repliesInFlight++;
-  void CancellationScope.nonCancellable(() =>
-    getExternalWorkflowHandle(replyTo.workflowId).signal(replyTo.signal, inline({ id, ...outcome })),
-  )
-    .catch(() => session.refuse('replyTo', `workflow "${replyTo.workflowId}" is not running`))
-    .finally(() => session.repliesInFlight--);
+/** Signals a result to the workflows that asked for it. A target that is gone is noted, and harms nothing. */
+export function sendReplies(session: Replier, targets: ReplyTarget[], id: string, outcome: Outcome): void {
+  for (const { workflowId, signal } of targets) {
+    session.repliesInFlight++;
+    void CancellationScope.nonCancellable(() =>
+      getExternalWorkflowHandle(workflowId).signal(signal, inline({ id, ...outcome })),
+    )
+      .catch(() => session.refuse('replyTo', `workflow "${workflowId}" is not running`))
+      .finally(() => session.repliesInFlight--);
+  }
 }

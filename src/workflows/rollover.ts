@@ -11,7 +11,9 @@ const MAX_BYTES = 8 * 1024 * 1024;
 const PAGE_CHARACTERS = 256 * 1024;
 
 /** Between activities, a run this long continues as new. */
-export function rolloverDue(): boolean {
+export function rolloverDue({ weight }: LiveSession): boolean {
+  // A rollover copies the conversation, so a large one waits for proportionally more.
+  if (weight.added > Math.max(MAX_BYTES, weight.inherited / 2)) return true;
   const { historyLength, historySize, continueAsNewSuggested } = workflowInfo();
   // The server's suggestion counts only once this run has done something, or a low threshold would spin.
   return historyLength > MAX_EVENTS || historySize > MAX_BYTES || (continueAsNewSuggested && historyLength > 20);
@@ -24,8 +26,9 @@ export function rolloverOverdue(): boolean {
 }
 
 /** Blobs are keyed by content, so a page that an earlier run stored costs nothing again. */
-function paginate(messages: Message[]): Message[][] {
+function paginate(messages: Message[]): { pages: Message[][]; total: number } {
   const pages: Message[][] = [];
+  let total = 0;
   let size = Infinity;
   for (const message of messages) {
     if (size >= PAGE_CHARACTERS) {
@@ -33,14 +36,21 @@ function paginate(messages: Message[]): Message[][] {
       size = 0;
     }
     pages.at(-1)!.push(message);
-    size += sizeOf(message);
+    const added = sizeOf(message);
+    size += added;
+    total += added;
   }
-  return pages;
+  return { pages, total };
 }
 
 export function rollOver({ state, messages }: LiveSession): Promise<never> {
-  const next = makeContinueAsNewFunc({ workflowTaskTimeout: '3s' });
-  return next({ continued: state }, ...paginate(messages));
+  const { pages, total } = paginate(messages);
+  // Short, since a worker that dies in a task holds the session up that long, but enough to load the conversation.
+  const workflowTaskTimeout = Math.min(120_000, 3000 + Math.round(total / 4000));
+  return makeContinueAsNewFunc({ workflowTaskTimeout, memo: workflowInfo().memo })(
+    { continued: state, weight: total },
+    ...pages,
+  );
 }
 
 /** The session that the run before handed over, if there was one. */
@@ -52,5 +62,7 @@ export function restore(start: unknown, pages: unknown[]): LiveSession | undefin
   // A plain error fails only the workflow task, so the session waits, whole, for a worker that can read it.
   if (!state || !pages.every(Array.isArray)) throw new Error("This session's state is missing from the store");
   if (state.version !== STATE_VERSION) throw new Error('This session needs a newer version of Longhaul');
-  return new LiveSession(state, (pages as Message[][]).flat());
+  const session = new LiveSession(state, (pages as Message[][]).flat());
+  session.weight.inherited = (start as { weight: number }).weight;
+  return session;
 }

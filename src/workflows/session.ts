@@ -1,7 +1,7 @@
-import { ApplicationFailure, CancellationScope, condition, workflowInfo } from '@temporalio/workflow';
+import { ApplicationFailure, CancellationScope, condition, upsertMemo, workflowInfo } from '@temporalio/workflow';
 import { isRecord, type Json } from '../core/json.js';
 import { idProblem, LIMITS } from '../core/limits.js';
-import type { Outcome } from '../core/protocol.js';
+import { STORE_MEMO, type Outcome } from '../core/protocol.js';
 import { sizeProblem } from '../core/requests.js';
 import { noUsage } from '../core/usage.js';
 import { inline } from './converter.js';
@@ -42,18 +42,18 @@ async function run(session: LiveSession): Promise<void> {
   for (;;) {
     const operation = state.queue[0];
     session.closed &&= !operation;
-    if (rolloverDue()) {
+    if (rolloverDue(session)) {
       await condition(() => !session.repliesInFlight);
       await rollOver(session);
     } else if (!state.opened) await open(session);
     else if (operation) await perform(session, operation);
-    else if (!mayClose()) await condition(() => state.queue.length > 0 || mayClose() || rolloverDue());
+    else if (!mayClose()) await condition(() => state.queue.length > 0 || mayClose() || rolloverDue(session));
     else if (!session.closed) {
       session.closed = true;
       session.record({ type: 'events', events: [] });
     } else if (state.journal.length || session.repliesInFlight) {
       const isSaved = () => !state.journal.length && !session.repliesInFlight;
-      await condition(() => isSaved() || state.queue.length > 0 || rolloverDue());
+      await condition(() => isSaved() || state.queue.length > 0 || rolloverDue(session));
     } else return;
   }
 }
@@ -91,7 +91,8 @@ async function open(session: LiveSession): Promise<void> {
   const input = { session: session.ref, startedAt: workflowInfo().startTime.getTime() };
   const opening = await dispatch(session, 'openSession', input, { needs: 'agent', summary: 'Open the session' });
   if (!opening.done) return;
-  const { messages, revived, problem, agent, params, ...stored } = opening.value;
+  const { messages, revived, problem, agent, params, storeId, ...stored } = opening.value;
+  upsertMemo({ [STORE_MEMO]: storeId });
   Object.assign(state, stored, { agent, params, opened: true, hasOlderOutcomes: revived });
   session.messages = messages;
   if (problem && !state.problem) session.refuse('start', (state.problem = problem));
@@ -107,7 +108,7 @@ async function perform(session: LiveSession, operation: Operation): Promise<void
   } else if (state.problem) session.reject(operation, { kind: 'model', code: 'refused', message: state.problem });
   else if (state.agent || state.host) await advance(session, operation);
   // An inline session that was revived from outside: only its own program can run it.
-  else await condition(() => !!state.host || state.queue[0] !== operation || rolloverDue());
+  else await condition(() => !!state.host || state.queue[0] !== operation || rolloverDue(session));
 }
 
 /** Entries normally ride the next model step. This saves those that the workflow would otherwise sleep on. */

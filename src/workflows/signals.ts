@@ -1,13 +1,13 @@
-import { defineSignal, setDefaultSignalHandler, setHandler, uuid4 } from '@temporalio/workflow';
-import { fingerprint, isRecord, type Json } from '../core/json.js';
+import { defineSignal, setDefaultSignalHandler, setHandler, uuid4, workflowInfo } from '@temporalio/workflow';
+import { canonicalJson, fingerprint, isRecord, type Json } from '../core/json.js';
 import { idProblem, LIMITS } from '../core/limits.js';
 import type { Failure } from '../core/protocol.js';
-import { parseSend } from '../core/requests.js';
+import { isReplyTarget, parseSend } from '../core/requests.js';
 import { oneLine } from '../core/text.js';
 import { noUsage } from '../core/usage.js';
 import { UNDECODABLE } from './converter.js';
 import type { LiveSession } from './live-session.js';
-import { sendReply } from './reply.js';
+import { sendReplies } from './reply.js';
 import type { Operation } from './state.js';
 
 type Fields = Record<string, unknown> & { id?: string };
@@ -43,30 +43,36 @@ function answer(session: LiveSession, id: string | undefined, response: Json): v
 
 function attach({ state }: LiveSession, { host }: Fields): string | void {
   if (host === undefined) return;
-  if (typeof host !== 'string' || !host || host.length > 500) return '"host" must be the name of a task queue';
+  const prefix = `${workflowInfo().taskQueue}.`;
+  const isOurs = typeof host === 'string' && host.startsWith(prefix) && !idProblem(host.slice(prefix.length));
+  if (!isOurs)
+    return `"host" must be a task queue that starts with "${prefix}": is LONGHAUL_TASK_QUEUE the same everywhere?`;
   if (state.agent) return `this session belongs to the named agent "${state.agent}"`;
   state.host = host;
 }
 
 export function send(session: LiveSession, fields: Fields): string | void {
+  const id = fields.id ?? uuid4();
+  const replyTo = isReplyTarget(fields.replyTo) ? [fields.replyTo] : [];
+  const refuse = (message: string) => session.turnAway({ id, replyTo }, message);
   const parsed = parseSend(fields);
   const request = typeof parsed === 'string' ? parsed : (attach(session, fields) ?? parsed);
-  if (typeof request === 'string') {
-    const { id } = fields;
-    if (id && !isKnown(session, id)) session.reject({ id }, { kind: 'model', code: 'refused', message: request });
-    return request;
-  }
-  const id = request.id ?? uuid4();
+  if (typeof request === 'string') return refuse(request);
+
   const print = fingerprint(request.message);
   const finished = session.findOutcome(id);
-  const first = finished ?? session.state.queue.find((operation) => operation.id === id);
-  if (first) {
-    if (first.fingerprint !== print) return `id "${id}" was used for something else`;
-    return finished && sendReply(session, request.replyTo, id, finished.outcome);
+  const queued = session.state.queue.find((operation) => operation.id === id);
+  if ((finished ?? queued ?? { fingerprint: print }).fingerprint !== print)
+    return refuse(`id "${id}" was used for something else`);
+  if (finished) return sendReplies(session, replyTo, id, finished.outcome);
+  if (queued) {
+    const isNew = !queued.replyTo!.some((target) => canonicalJson([target]) === canonicalJson(replyTo));
+    if (isNew) queued.replyTo!.push(...replyTo);
+    return;
   }
   const deadline = request.timeout && Date.now() + request.timeout;
-  const mayRepeat = !!request.id && fields.generatedId !== true;
-  return enqueue(session, { type: 'send', id, request, fingerprint: print, mayRepeat, deadline });
+  const mayRepeat = !!fields.id && fields.generatedId !== true;
+  return enqueue(session, { type: 'send', id, request, replyTo, fingerprint: print, mayRepeat, deadline });
 }
 
 function stop(session: LiveSession, { id, turn }: Fields): void {

@@ -2,7 +2,7 @@ import { workflowInfo } from '@temporalio/workflow';
 import type { CompactionTrigger } from '../core/compaction.js';
 import type { JournalEntry } from '../core/journal.js';
 import type { Json } from '../core/json.js';
-import type { Failure, OutcomeRecord, SendRequest, SessionStatus, StopReason } from '../core/protocol.js';
+import type { Failure, OutcomeRecord, ReplyTarget, SendRequest, SessionStatus, StopReason } from '../core/protocol.js';
 import type { CallResult, ModelReply } from '../core/steps.js';
 import { noUsage, type Stats } from '../core/usage.js';
 
@@ -15,6 +15,7 @@ export interface Operation {
   /** A send, less its message once that is in the conversation. */
   request?: Partial<SendRequest>;
   fingerprint?: string;
+  replyTo?: ReplyTarget[];
   /** The caller chose the id, so an earlier send may have had it. */
   mayRepeat?: boolean;
   deadline?: number;

@@ -23,17 +23,17 @@ export async function advance(session: LiveSession, operation: Operation): Promi
 }
 
 async function begin(session: LiveSession, operation: Operation): Promise<void> {
-  const { id, request, fingerprint } = operation;
-  if (request && !(await admit(session, operation))) return;
+  const { id, request = {}, fingerprint } = operation;
+  if (!(await admit(session, operation))) return;
   const content =
-    XX : request?.message;
+    request.message && request.schema ? withOutputInstruction(request.message, request.schema) : request.message;
   const at = Date.now();
   const message: UserMessage | undefined = content
     ? { role: 'user', id: `${id}.user`, content, metadata: request.metadata }
     : undefined;
-  if (message) session.messages.push(message);
+  if (message) session.append(message);
   session.record({ type: 'turn', turnId: id, at, fingerprint, message });
-  operation.request &&= { ...request, message: undefined, metadata: undefined };
+  operation.request = { ...request, message: undefined, metadata: undefined };
   const compaction = operation.type === 'compact' ? 'manual' : undefined;
   session.state.turn = { startedAt: at, stepsTaken: 0, usage: noUsage(), lastText: '', compacted: [], compaction };
 }
@@ -53,11 +53,11 @@ async function admit(session: LiveSession, operation: Operation): Promise<boolea
   if (operation.abort) return false;
   const { known, problem } = checked.done ? checked.value : { problem: checked.failure?.message };
   if (known) {
-    if (known.fingerprint !== operation.fingerprint) session.refuse('send', `id "${id}" was used for something else`);
-    session.remember(operation, known);
+    const repeats = known.fingerprint === operation.fingerprint;
+    session.remember(repeats ? operation : { id }, known);
+    if (!repeats) session.turnAway(operation, `id "${id}" was used for something else`);
   } else if (problem) {
-    session.refuse('send', problem);
-    session.reject(operation, { kind: 'model', code: 'refused', message: problem });
+    session.turnAway(operation, problem);
   }
   return checked.done && !known && !problem;
 }

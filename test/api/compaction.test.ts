@@ -39,7 +39,10 @@ test('afterTurn follows successful turns only, and keeps their response', async 
 
 test('betweenSteps fires inside a turn when shouldCompactOnTrigger says so', async () => {
   const { agent, provider } = scripted([call('t'), call('t'), 'done'], { tools });
-  const { runs, config } = recording({ betweenSteps: true }, ({ messages }, { trigger }) => trigger === 'betweenSteps' && messages.length > 3);
+  const { runs, config } = recording(
+    { betweenSteps: true },
+    ({ messages }, { trigger }) => trigger === 'betweenSteps' && messages.length > 3,
+  );
   agent.setCompaction(config);
   await agent.send('a').final;
   expect(runs).toMatchObject([{ trigger: 'betweenSteps', last: 'tool' }]);
@@ -55,14 +58,23 @@ test('compact() uses the latest configuration, does not ask shouldCompactOnTrigg
   const from = events.length;
   expect(await agent.compact()).toBe(true);
   expect([old.runs.length, latest.runs[0].trigger, agent.messages.length]).toEqual([0, 'manual', 1]);
-  expect(events.slice(from).map(({ type }) => type)).toEqual(['turn:start', 'part:start', 'compaction:update', 'compaction:complete', 'turn:end']);
+  expect(events.slice(from).map(({ type }) => type)).toEqual([
+    'turn:start',
+    'part:start',
+    'compaction:update',
+    'compaction:complete',
+    'turn:end',
+  ]);
 });
 
 test('a compactor that parts a call from its result changes nothing: a manual run rejects, an automatic one carries on', async () => {
   const { agent } = scripted([call('t'), 'one', 'two'], { tools });
   await agent.send('a').final;
   const before = agent.messages;
-  agent.setCompaction({ compact: ({ messages }) => ({ messages: messages.splice(2) }), triggers: { beforeTurn: true } });
+  agent.setCompaction({
+    compact: ({ messages }) => ({ messages: messages.splice(2) }),
+    triggers: { beforeTurn: true },
+  });
   await expect(agent.compact()).rejects.toMatchObject({ code: 'COMPACTION_INVALID_MESSAGES' });
   const { response, turn } = await agent.send('b').final;
   expect([response, turn.parts[0].status, agent.messages.slice(0, 4)]).toEqual(['two', 'error', before]);
@@ -72,7 +84,12 @@ test('a cancelled compaction rejects, aborts the compactor and changes nothing',
   const { agent } = scripted(['ok']);
   await agent.send('a').final;
   const [held, aborted, controller] = [gate(), gate(), new AbortController()];
-  agent.setCompaction({ compact: (_, { signal }) => (signal.addEventListener('abort', aborted.pass), held.pass().then(() => ({ messages: [summary] }))) });
+  agent.setCompaction({
+    compact: (_, { signal }) => (
+      signal.addEventListener('abort', aborted.pass),
+      held.pass().then(() => ({ messages: [summary] }))
+    ),
+  });
   const compacting = agent.compact({ signal: controller.signal });
   await held.reached;
   controller.abort();
@@ -85,15 +102,27 @@ test('a cancelled compaction rejects, aborts the compactor and changes nothing',
 // LONG_TURNS=2000 runs the full-length session.
 const turns = Number(process.env.LONG_TURNS ?? 80);
 
-test(`a session of ${turns} turns under a small window compacts by itself, and every request is accepted`, async () => {
-  const script = ({ messages, tools: offered }) =>
-    !offered.length ? 'The gist so far.' : messages.at(-1).role === 'tool' ? 'An answer of some length. '.repeat(8) : call('t');
-  const server = await startModelServer(script, { contextWindow: 3000, record: false });
-  onTestFinished(() => server.close());
-  const { agent, events } = scripted([], { provider: anthropic({ baseURL: server.url, apiKey: 'k' }), contextWindow: 3000, tools: [simpleTool('t', () => 'data '.repeat(100))] });
-  agent.setCompaction(promptCompactor());
-  for (let turn = 0; turn < turns; turn++) expect((await agent.send(`Question ${turn}`).final).error).toBeUndefined();
-  expect(server.rejections).toEqual([]);
-  expect(events.filter(({ type }) => type === 'compaction:complete').length).toBeGreaterThan(turns / 20);
-  expect(agent.context().free).toBeGreaterThan(0);
-}, turns * 1000);
+test(
+  `a session of ${turns} turns under a small window compacts by itself, and every request is accepted`,
+  async () => {
+    const script = ({ messages, tools: offered }) =>
+      !offered.length
+        ? 'The gist so far.'
+        : messages.at(-1).role === 'tool'
+          ? 'An answer of some length. '.repeat(8)
+          : call('t');
+    const server = await startModelServer(script, { contextWindow: 3000, record: false });
+    onTestFinished(() => server.close());
+    const { agent, events } = scripted([], {
+      provider: anthropic({ baseURL: server.url, apiKey: 'k' }),
+      contextWindow: 3000,
+      tools: [simpleTool('t', () => 'data '.repeat(100))],
+    });
+    agent.setCompaction(promptCompactor());
+    for (let turn = 0; turn < turns; turn++) expect((await agent.send(`Question ${turn}`).final).error).toBeUndefined();
+    expect(server.rejections).toEqual([]);
+    expect(events.filter(({ type }) => type === 'compaction:complete').length).toBeGreaterThan(turns / 20);
+    expect(agent.context().free).toBeGreaterThan(0);
+  },
+  turns * 1000,
+);

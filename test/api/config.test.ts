@@ -17,17 +17,35 @@ const webSearch = { type: 'provider', name: 'web_search', config: { max_uses: 1 
 
 test('every option reaches the provider, and a send merges its own over them for that turn only', async () => {
   const { agent, provider } = scripted(() => 'ok', { ...defaults, system: 'Be brief.', providerTools: [webSearch] });
-  const overrides = { reasoning: false, maxOutputTokens: 9, temperature: 0, topP: 1, stop: 'X', toolChoice: { type: 'tool', name: 't' }, parallelToolCalls: true };
+  const overrides = {
+    reasoning: false,
+    maxOutputTokens: 9,
+    temperature: 0,
+    topP: 1,
+    stop: 'X',
+    toolChoice: { type: 'tool', name: 't' },
+    parallelToolCalls: true,
+  };
   await agent.send('a', { ...overrides, providerOptions: { replaced: 2 } }).final;
   await agent.send('b', { temperature: undefined }).final;
   expect(provider.requests[0]).toMatchObject({ ...overrides, providerOptions: { kept: 1, replaced: 2 } });
-  expect(provider.requests[1]).toMatchObject({ ...defaults, model: 'scripted', system: 'Be brief.', providerTools: [webSearch] });
+  expect(provider.requests[1]).toMatchObject({
+    ...defaults,
+    model: 'scripted',
+    system: 'Be brief.',
+    providerTools: [webSearch],
+  });
 });
 
 test('the properties show the configuration, and all but two are read-only', () => {
   const fileResolver = () => ({ type: 'text', content: '' });
   const { agent, provider } = scripted([], { ...defaults, name: 'clerk', fileResolver });
-  expect([agent.provider, agent.model, agent.name, agent.fileResolver]).toEqual([provider, 'scripted', 'clerk', fileResolver]);
+  expect([agent.provider, agent.model, agent.name, agent.fileResolver]).toEqual([
+    provider,
+    'scripted',
+    'clerk',
+    fileResolver,
+  ]);
   expect(agent.requestOptions).toEqual(defaults);
   expect(agent.registry).toBeInstanceOf(ToolRegistry);
   expect(agent.sessionId).toMatch(/^[\da-f-]{36}$/);
@@ -45,11 +63,16 @@ test.each([
   [{ contextStore: {} }, 'contextStore'],
   [{ tools: [simpleTool('t', () => ''), simpleTool('t', () => '')] }, 'Two tools'],
 ])('a bad configuration %j throws at once', (config, cause) => {
-  expect(() => scripted([], config)).toThrow(expect.objectContaining({ message: expect.stringContaining(cause), code: expect.any(String) }));
+  expect(() => scripted([], config)).toThrow(
+    expect.objectContaining({ message: expect.stringContaining(cause), code: expect.any(String) }),
+  );
 });
 
 test('a change of system shows in the next request, also in mid-turn', async () => {
-  const { agent, provider } = scripted([call('switch'), 'ok'], { system: 'one', tools: [simpleTool('switch', () => (agent.system = 'two'))] });
+  const { agent, provider } = scripted([call('switch'), 'ok'], {
+    system: 'one',
+    tools: [simpleTool('switch', () => (agent.system = 'two'))],
+  });
   await agent.send('a').final;
   expect(provider.requests.map(({ system }) => system)).toEqual(['one', 'two']);
 });
@@ -106,23 +129,39 @@ test('a snapshot restores over the same conversation, but not over a different o
   expect((await scripted(['two'], {}, snapshot).agent.send('b').final).ok).toBe(true);
   await expect(scripted([], {}, snapshot).agent.send('c').final).rejects.toMatchObject({ code: 'SESSION_EXISTS' });
   expect((await agent.snapshot()).messages).toHaveLength(4);
-  const unanswered = [{ role: 'assistant', id: 'a', content: [{ type: 'tool-call', id: 'c', name: 't', parameters: {} }] }];
+  const unanswered = [
+    { role: 'assistant', id: 'a', content: [{ type: 'tool-call', id: 'c', name: 't', parameters: {} }] },
+  ];
   expect(() => scripted([], {}, { sessionId: 'x', messages: unanswered })).toThrow('has no result');
 });
 
 test('copy() derives a configuration, starts empty and leaves the original alone', async () => {
-  const { agent, provider } = scripted(() => 'ok', { sessionId: crypto.randomUUID(), temperature: 0.1, tools: [simpleTool('t', () => '')] });
+  const { agent, provider } = scripted(() => 'ok', {
+    sessionId: crypto.randomUUID(),
+    temperature: 0.1,
+    tools: [simpleTool('t', () => '')],
+  });
   await agent.send('a').final;
   agent.system = 'changed';
   const copy = agent.copy({ model: 'other' });
   copy.registry.add(simpleTool('extra', () => ''));
   await copy.send('b').final;
-  expect(provider.requests[1]).toMatchObject({ model: 'other', system: 'changed', temperature: 0.1, tools: [{ name: 't' }, { name: 'extra' }] });
+  expect(provider.requests[1]).toMatchObject({
+    model: 'other',
+    system: 'changed',
+    temperature: 0.1,
+    tools: [{ name: 't' }, { name: 'extra' }],
+  });
   expect([copy.messages.length, agent.model, agent.registry.size]).toEqual([2, 'scripted', 1]);
 });
 
 test('context() estimates each piece at three characters a token, and fills limit and free', async () => {
-  const config = { system: 'x'.repeat(30), tools: [simpleTool('t', () => '')], providerTools: [webSearch], contextWindow: 1000 };
+  const config = {
+    system: 'x'.repeat(30),
+    tools: [simpleTool('t', () => '')],
+    providerTools: [webSearch],
+    contextWindow: 1000,
+  };
   const { agent } = scripted([{ text: 'abcd', usage: { in: 999, out: 999 } }], config);
   await agent.send('abc').final;
   const { total, tools, providerTools, ...rest } = agent.context();
@@ -133,7 +172,9 @@ test('context() estimates each piece at three characters a token, and fills limi
 test('hasTools() counts local tools, provider tools and servers', () => {
   const withServer = scripted([]).agent;
   withServer.addMcp(new MCP({ transport: 'stdio', command: 'never-started' }));
-  const agents = [{}, { tools: [simpleTool('t', () => '')] }, { providerTools: [webSearch] }].map((config) => scripted([], config).agent);
+  const agents = [{}, { tools: [simpleTool('t', () => '')] }, { providerTools: [webSearch] }].map(
+    (config) => scripted([], config).agent,
+  );
   expect([...agents, withServer].map((agent) => agent.hasTools())).toEqual([false, true, true, true]);
 });
 
@@ -151,11 +192,21 @@ test('a saved agent, as JSON, becomes a working one', async () => {
   const provider = scriptedProvider(['ok']);
   const session = { sessionId: crypto.randomUUID(), messages: [{ role: 'user', content: 'earlier' }] };
   const saved = JSON.parse(JSON.stringify({ definition, session }));
-  const resolver = async (given) => ({ provider, model: given.provider.config.region, tools: [simpleTool('t', () => '')] });
+  const resolver = async (given) => ({
+    provider,
+    model: given.provider.config.region,
+    tools: [simpleTool('t', () => '')],
+  });
   const agent = new Agent({ ...(await createAgentConfig(saved.definition, resolver)), runtime }, saved.session);
   await agent.send('now').final;
   expect(agent.name).toBe('clerk');
-  expect(provider.requests[0]).toMatchObject({ model: 'eu', system: 'Be brief.', temperature: 0.3, tools: [{ name: 't' }], providerTools: [webSearch] });
+  expect(provider.requests[0]).toMatchObject({
+    model: 'eu',
+    system: 'Be brief.',
+    temperature: 0.3,
+    tools: [{ name: 't' }],
+    providerTools: [webSearch],
+  });
   expect(provider.requests[0].messages).toHaveLength(2);
 });
 
@@ -164,7 +215,10 @@ test("a definition's model, provider tools and servers yield to or stand in for 
   const given = { ...definition, tools: [], model: 'own', mcps };
   const built = await createAgentConfig(given, () => ({ provider: {}, model: 'fallback' }));
   expect([built.model, built.mcps[0] instanceof MCP, built.mcps[0].config]).toEqual(['own', true, mcps[0]]);
-  expect(await createAgentConfig(given, () => ({ provider: {}, mcps: [], providerTools: [] }))).toMatchObject({ mcps: [], providerTools: [] });
+  expect(await createAgentConfig(given, () => ({ provider: {}, mcps: [], providerTools: [] }))).toMatchObject({
+    mcps: [],
+    providerTools: [],
+  });
 });
 
 test.each([
@@ -172,6 +226,8 @@ test.each([
   [{ tools: [] }, {}, 'names a model'],
   [{}, { model: 'm' }, 'declares tools'],
 ])('createAgentConfig refuses %j', async (changes, resolved, cause) => {
-  const error = await createAgentConfig({ ...definition, ...changes }, () => ({ provider: {}, ...resolved })).catch((thrown) => thrown);
+  const error = await createAgentConfig({ ...definition, ...changes }, () => ({ provider: {}, ...resolved })).catch(
+    (thrown) => thrown,
+  );
   expect([error instanceof LonghaulError, error.message]).toEqual([true, expect.stringContaining(cause)]);
 });

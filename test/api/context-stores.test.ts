@@ -8,7 +8,11 @@ const path = join(scratch(), 'context.db');
 const earlier = { role: 'user', id: 'e', content: 'earlier' };
 
 function own(history = []) {
-  const store = { reads: 0, append: (message) => void history.push(message), getHistory: () => (store.reads++, [...history]) };
+  const store = {
+    reads: 0,
+    append: (message) => void history.push(message),
+    getHistory: () => (store.reads++, [...history]),
+  };
   return store;
 }
 
@@ -22,7 +26,10 @@ describe.each([
   test('seeds a new session, and has every committed message when a send settles', async () => {
     const contextStore = create();
     await contextStore.append(earlier);
-    const { agent, provider } = scripted([{ text: 'void', cut: true }, call('t'), 'done'], { contextStore, tools: [simpleTool('t', () => 'ok')] });
+    const { agent, provider } = scripted([{ text: 'void', cut: true }, call('t'), 'done'], {
+      contextStore,
+      tools: [simpleTool('t', () => 'ok')],
+    });
     await agent.send('now').final;
     expect(provider.requests[0].messages[0]).toEqual(earlier);
     expect(agent.messages).toHaveLength(5);
@@ -58,7 +65,10 @@ test('an append that fails, before or after it took effect, is delivered exactly
     history.push(message);
     if (calls === 3) throw new Error('no acknowledgement');
   };
-  const { agent } = scripted([call('t'), 'done'], { contextStore: { ...own(history), append }, tools: [simpleTool('t', () => 'ok')] });
+  const { agent } = scripted([call('t'), 'done'], {
+    contextStore: { ...own(history), append },
+    tools: [simpleTool('t', () => 'ok')],
+  });
   await agent.send('a').final;
   expect(history).toEqual(agent.messages);
 });

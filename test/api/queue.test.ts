@@ -8,7 +8,12 @@ test('a cancelled queued send commits nothing, and the queue goes on', async () 
   const held = gate();
   const { agent, seen } = scripted([{ text: 'one', wait: held.opened }, 'three']);
   const controller = new AbortController();
-  const [, byHandle, bySignal, last] = [agent.send('a'), agent.send('b'), agent.send('c', { signal: controller.signal }), agent.send('d')];
+  const [, byHandle, bySignal, last] = [
+    agent.send('a'),
+    agent.send('b'),
+    agent.send('c', { signal: controller.signal }),
+    agent.send('d'),
+  ];
   await seen('text:delta');
   await until(async () => (await agent.status()).queued === 3);
   byHandle.cancel();
@@ -36,7 +41,11 @@ test('clear() counts and rejects queued sends, compactions and snapshots', async
 
 test("snapshot() and compact() throw in the session's own tool, and work on another session", async () => {
   const other = scripted([]).agent;
-  const tools = [simpleTool('snap', () => agent.snapshot()), simpleTool('shrink', () => agent.compact()), simpleTool('peek', () => other.snapshot())];
+  const tools = [
+    simpleTool('snap', () => agent.snapshot()),
+    simpleTool('shrink', () => agent.compact()),
+    simpleTool('peek', () => other.snapshot()),
+  ];
   const { agent } = scripted([{ toolCalls: tools.map(({ name }) => ({ name })) }, 'ok'], { tools });
   agent.setCompaction(summarise);
   await agent.send('a').final;
@@ -54,7 +63,9 @@ test('on() covers later sends until it is unsubscribed, and a listener that thro
   await agent.send('a').final;
   unsubscribe();
   await agent.send('b').final;
-  expect(types.join(' ')).toBe('turn:user turn:start part:start thinking:delta part:start text:delta part:end part:end step:end turn:end');
+  expect(types.join(' ')).toBe(
+    'turn:user turn:start part:start thinking:delta part:start text:delta part:end part:end step:end turn:end',
+  );
 });
 
 test('any object with stream() is a provider, and each of its parts is folded into the turn', async () => {
@@ -78,8 +89,17 @@ test('any object with stream() is a provider, and each of its parts is folded in
 });
 
 test('on() and another process see the same events, and they agree with the archive after every kind of upset', async () => {
-  const script = [{ text: 'void', cut: true }, { text: 'Working.', ...call('work') }, 'Done.', { text: 'partial', stall: true }, { text: 'lost', error: { status: 400, type: 'invalid_request_error' } }, 'Last.'];
-  const { agent, events } = scripted(script, { tools: [simpleTool('work', (_, { emit }) => (emit('half way'), 'worked'))] });
+  const script = [
+    { text: 'void', cut: true },
+    { text: 'Working.', ...call('work') },
+    'Done.',
+    { text: 'partial', stall: true },
+    { text: 'lost', error: { status: 400, type: 'invalid_request_error' } },
+    'Last.',
+  ];
+  const { agent, events } = scripted(script, {
+    tools: [simpleTool('work', (_, { emit }) => (emit('half way'), 'worked'))],
+  });
   agent.setCompaction(summarise);
   const reader = startProgram(`
     import { Agent } from 'longhaul';
@@ -96,15 +116,30 @@ test('on() and another process see the same events, and they agree with the arch
   expect((await agent.send('c').final).error).toMatchObject({ kind: 'model', error: { type: 'invalid_request' } });
   await agent.send('d').final;
 
-  expect((await reader.exited).stdout.trim().split('\n').map((line) => JSON.parse(line))).toEqual(events);
+  expect(
+    (await reader.exited).stdout
+      .trim()
+      .split('\n')
+      .map((line) => JSON.parse(line)),
+  ).toEqual(events);
   expect(await logOf(agent)).toEqual(events);
   expect(events).toContainEqual(expect.objectContaining({ type: 'action:progress', chunk: 'half way' }));
   const transcript = new Transcript();
   events.forEach((event) => transcript.apply(event));
-  const shown = transcript.turns.flatMap(({ parts }) => parts.map((part) => part.text ?? part.summary ?? part.detail.result.content));
+  const shown = transcript.turns.flatMap(({ parts }) =>
+    parts.map((part) => part.text ?? part.summary ?? part.detail.result.content),
+  );
   const archive = await (await store()).archive(agent.sessionId);
-  const stored = archive.flatMap(({ content }) => (typeof content === 'string' ? content : content.flatMap((part) => part.text ?? part.content ?? [])));
+  const stored = archive.flatMap(({ content }) =>
+    typeof content === 'string' ? content : content.flatMap((part) => part.text ?? part.content ?? []),
+  );
   expect(shown).toEqual(['a', 'Working.', 'worked', 'Done.', 'b', 'partial', 'summary', 'c', 'd', 'Last.']);
   expect(stored).toEqual(shown);
-  expect(transcript.turns.filter(({ owner }) => owner === 'agent').map(({ status }) => status)).toEqual(['complete', 'cancelled', 'complete', 'error', 'complete']);
+  expect(transcript.turns.filter(({ owner }) => owner === 'agent').map(({ status }) => status)).toEqual([
+    'complete',
+    'cancelled',
+    'complete',
+    'error',
+    'complete',
+  ]);
 });

@@ -5,14 +5,25 @@ import { z } from 'zod';
 import { call, errorOf, gate, resultsOf, scripted, simpleTool, until } from '../support/harness.js';
 
 async function run(tools, ...inputs) {
-  const { agent, provider } = scripted([{ toolCalls: inputs.map((input) => ({ name: tools[0].name, input })) }, 'done'], { tools });
+  const { agent, provider } = scripted(
+    [{ toolCalls: inputs.map((input) => ({ name: tools[0].name, input })) }, 'done'],
+    { tools },
+  );
   await agent.send('go').final;
   return { results: resultsOf(agent.messages), provider };
 }
 
 test('descriptions, defaults and constraints reach the model, and the tool gets validated input', async () => {
-  const schema = z.object({ q: z.string().describe('Words'), limit: z.number().min(1).max(9).default(3), mode: z.enum(['a', 'b']).optional() });
-  const { results, provider } = await run([tool({ name: 'find', description: 'Finds.', schema, execute: (input) => input })], { q: 'x', extra: 1 }, { q: 'x', limit: 10 });
+  const schema = z.object({
+    q: z.string().describe('Words'),
+    limit: z.number().min(1).max(9).default(3),
+    mode: z.enum(['a', 'b']).optional(),
+  });
+  const { results, provider } = await run(
+    [tool({ name: 'find', description: 'Finds.', schema, execute: (input) => input })],
+    { q: 'x', extra: 1 },
+    { q: 'x', limit: 10 },
+  );
   expect(JSON.parse(JSON.stringify(provider.requests[0].tools[0]))).toEqual({
     name: 'find',
     description: 'Finds.',
@@ -26,7 +37,10 @@ test('descriptions, defaults and constraints reach the model, and the tool gets 
       required: ['q'],
     },
   });
-  expect([results[0].content, errorOf(results[1]).message]).toEqual(['{"q":"x","limit":3}', expect.stringContaining('limit')]);
+  expect([results[0].content, errorOf(results[1]).message]).toEqual([
+    '{"q":"x","limit":3}',
+    expect.stringContaining('limit'),
+  ]);
 });
 
 test('guards run in order, rewrite or deny, and their rewrites are validated again', async () => {
@@ -39,7 +53,10 @@ test('guards run in order, rewrite or deny, and their rewrites are validated aga
     },
   ];
   const inputs = ['a', 'secret', 'much-too-long'.slice(0, 11), 'no'].map((path) => ({ path, cents: 2 }));
-  const { results } = await run([tool({ name: 'save', description: '', schema, guards, execute: (input) => input })], ...inputs);
+  const { results } = await run(
+    [tool({ name: 'save', description: '', schema, guards, execute: (input) => input })],
+    ...inputs,
+  );
   expect(results[0].content).toBe('{"path":"save/a","cents":200}');
   expect(results.slice(1).map((result) => errorOf(result).type)).toEqual(['denied', 'invalid_input', 'denied']);
 });
@@ -47,12 +64,23 @@ test('guards run in order, rewrite or deny, and their rewrites are validated aga
 test('concurrency bounds a tool across agents', async () => {
   let [running, most] = [0, 0];
   const held = gate();
-  const limited = simpleTool('limited', async () => ((most = Math.max(most, ++running)), await held.pass(), running--), { concurrency: 2 });
-  const agents = [1, 2].map(() => scripted([{ toolCalls: Array(3).fill({ name: 'limited' }) }, 'done'], { tools: [limited] }));
+  const limited = simpleTool(
+    'limited',
+    async () => ((most = Math.max(most, ++running)), await held.pass(), running--),
+    { concurrency: 2 },
+  );
+  const agents = [1, 2].map(() =>
+    scripted([{ toolCalls: Array(3).fill({ name: 'limited' }) }, 'done'], { tools: [limited] }),
+  );
   const finals = agents.map(({ agent }) => agent.send('go').final);
   await held.reached;
   for (const { workflow } of agents) {
-    await until(async () => (await workflow.describe().catch(() => ({}))).raw?.pendingActivities.filter((activity) => activity.lastHeartbeatTime).length === 3);
+    await until(
+      async () =>
+        (await workflow.describe().catch(() => ({}))).raw?.pendingActivities.filter(
+          (activity) => activity.lastHeartbeatTime,
+        ).length === 3,
+    );
   }
   held.open();
   await Promise.all(finals);
@@ -62,7 +90,10 @@ test('concurrency bounds a tool across agents', async () => {
 test('context reaches the tool at any depth and never the model', async () => {
   const deep = async () => (await setImmediate(), toolContext());
   const context = { password: 'hunter2' };
-  const { results, provider } = await run([simpleTool('t', async (_, given) => (await deep()) === given && given.context === context, { context })], {});
+  const { results, provider } = await run(
+    [simpleTool('t', async (_, given) => (await deep()) === given && given.context === context, { context })],
+    {},
+  );
   expect([results[0].content, JSON.stringify(provider.requests).includes('hunter2')]).toEqual(['true', false]);
   expect(() => toolContext()).toThrow('only while a tool is running');
 });
@@ -70,8 +101,14 @@ test('context reaches the tool at any depth and never the model', async () => {
 test('a tool can return text, image and file parts, and report usage', async () => {
   const parts = [
     { type: 'text', text: 'See:' },
-    { type: 'file', file: { kind: 'image', name: 'a.png', mimeType: 'image/png', source: { type: 'base64', data: 'AAAA' } } },
-    { type: 'file', file: { kind: 'text', name: 'a.txt', mimeType: 'text/plain', source: { type: 'text', content: 'hi' } } },
+    {
+      type: 'file',
+      file: { kind: 'image', name: 'a.png', mimeType: 'image/png', source: { type: 'base64', data: 'AAAA' } },
+    },
+    {
+      type: 'file',
+      file: { kind: 'text', name: 'a.txt', mimeType: 'text/plain', source: { type: 'text', content: 'hi' } },
+    },
   ];
   const tools = [simpleTool('t', (_, { reportUsage }) => (reportUsage({ in: 100, out: 0 }), parts))];
   const { agent, provider } = scripted([call('t'), 'ok'], { tools });
@@ -80,11 +117,19 @@ test('a tool can return text, image and file parts, and report usage', async () 
 });
 
 test('registry changes take effect in mid-turn and persist', async () => {
-  const unlock = simpleTool('unlock', (_, { registry }) => (registry.add(simpleTool('prize', () => 'won')), registry.remove('unlock')));
+  const unlock = simpleTool(
+    'unlock',
+    (_, { registry }) => (registry.add(simpleTool('prize', () => 'won')), registry.remove('unlock')),
+  );
   const { agent, provider } = scripted([call('unlock'), call('prize'), 'ok', 'ok'], { tools: [unlock] });
   await agent.send('a').final;
   await agent.send('b').final;
-  expect(provider.requests.map(({ tools }) => tools.map(({ name }) => name).join())).toEqual(['unlock', 'prize', 'prize', 'prize']);
+  expect(provider.requests.map(({ tools }) => tools.map(({ name }) => name).join())).toEqual([
+    'unlock',
+    'prize',
+    'prize',
+    'prize',
+  ]);
   expect(resultsOf(agent.messages)[1].content).toBe('won');
 });
 
@@ -93,7 +138,12 @@ test('a registry lists each kind, and refuses a name twice', () => {
   const registry = new ToolRegistry({ tools: [local] });
   registry.addMcp(remote);
   registry.addProvider({ type: 'provider', name: 'web_search' });
-  expect([registry.size, registry.has('web_search'), registry.get('remote'), registry.executable()]).toEqual([3, true, remote, [local, remote]]);
+  expect([registry.size, registry.has('web_search'), registry.get('remote'), registry.executable()]).toEqual([
+    3,
+    true,
+    remote,
+    [local, remote],
+  ]);
   expect(() => registry.add(remote)).toThrow('Two tools are named "remote"');
 });
 

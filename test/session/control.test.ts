@@ -155,7 +155,7 @@ test('the temporal CLI stops, clears, compacts and snapshots a live session with
   const cli = (verb, name) => temporalCli('workflow', verb, '-w', agent.sessionId, '--name', name, '-o', 'json');
   const [active, queued] = [agent.send('a'), agent.send('b')];
   await held.reached;
-  expect(JSON.parse(await cli('query', 'snapshot')).queryResult).toMatchObject({
+  expect(JSON.parse(await cli('query', 'snapshot')).queryResult[0]).toMatchObject({
     total: 1,
     messages: [{ content: 'a' }],
   });
@@ -226,4 +226,23 @@ test("another workflow's id is not taken over", async () => {
     code: 'SESSION_EXISTS',
   });
   await other.terminate();
+});
+
+test('after a terminate, the model still learns what its calls did', async () => {
+  const held = gate();
+  const tools = [simpleTool('pay', () => 'paid'), simpleTool('slow', held.pass)];
+  const { agent, workflow, seen } = scripted([{ toolCalls: [{ name: 'pay' }, { name: 'slow' }] }, 'ok'], { tools });
+  agent.send('a');
+  await Promise.all([held.reached, seen('action:complete')]);
+  await workflow.terminate();
+  await agent.send('b').final;
+  const [paid, slow] = resultsOf(agent.messages);
+  expect([paid.content, errorOf(slow).type]).toEqual(['paid', 'outcome_unknown']);
+});
+
+test("a send cannot move the session to a queue that is not a host's", async () => {
+  const { agent, workflow } = scripted(() => 'ok');
+  await agent.send('a').final;
+  await workflow.signal('send', { message: 'b', host: '/_sys/x' });
+  expect((await agent.status()).refused[0].reason).toContain('"host"');
 });

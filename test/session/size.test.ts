@@ -57,3 +57,11 @@ test('a flood of signals rolls the run over under a running tool, which runs onc
   expect([(await final).ok, runs]).toEqual([true, 1]);
   expect(resultsOf((await agent.snapshot()).messages)[0].content).toBe('worked');
 });
+
+test('a reply with 3,000 local calls runs the first 256, and answers them all', async () => {
+  const tools = [simpleTool('t', () => 'x'.repeat(30_000), { local: true })];
+  const { agent } = scripted([{ toolCalls: Array(3000).fill({ name: 't' }) }, 'done'], { tools });
+  expect((await agent.send('go').final).ok).toBe(true);
+  const results = resultsOf(agent.messages);
+  expect([results.length, results.filter(({ isError }) => !isError).length]).toEqual([3000, 256]);
+});
