@@ -168,7 +168,15 @@ export class Telemetry {
     const key = keyOf(scope);
     const outer = enclosing.getStore();
     if (outer?.turnKey === key) return outer.span;
-    return this.#liveTurns.get(key) ?? spanFromTraceparent(scope.traceparent) ?? this.#sinks.root ?? standInParent(key);
+    const live = this.#liveTurns.get(key);
+    const sender = spanFromTraceparent(scope.traceparent);
+    if (live && sender && live.spanContext().spanId !== sender.spanContext().spanId) {
+      // This process only joined the turn, by resume() or a repeated id. The turn stays in the trace where it began.
+      live.addLink({ context: sender.spanContext() });
+      this.#liveTurns.delete(key);
+      return sender;
+    }
+    return live ?? sender ?? this.#sinks.root ?? standInParent(key);
   }
 
   #start({ sessionId, turnId }: SpanScope, parent: Span | undefined, operation: Operation) {
