@@ -1,5 +1,6 @@
 import type { SpanScope } from '../client/telemetry.js';
 import { withinTurn } from '../client/within-turn.js';
+import { unlessAborted } from '../core/abort.js';
 import { LonghaulError, messageOf, ProviderError } from '../core/errors.js';
 import type { TurnEventBody } from '../core/events.js';
 import type { Message } from '../core/messages.js';
@@ -17,7 +18,7 @@ import {
   type HostedAgent,
 } from './context.js';
 import { EventWriter } from './event-writer.js';
-import { backoff, unlessAborted, watchSession } from './signals.js';
+import { backoff, watchSession } from './signals.js';
 
 /** How long a step rides out a provider's outage, unless `retry.maxAttempts` says otherwise. */
 const OUTAGE_MS = 65 * 60 * 1000;

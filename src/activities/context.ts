@@ -1,14 +1,26 @@
+import type { DescribedOutcome } from '../client/results.js';
 import type { Telemetry } from '../client/telemetry.js';
 import type { CompactionConfig, ContextUsage } from '../core/compaction.js';
 import type { SessionRef } from '../core/journal.js';
+import type { Json } from '../core/json.js';
 import type { Message } from '../core/messages.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
+import type { Listener } from '../core/steps.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { Store } from '../stores/store.js';
 import type { FileResolver } from '../tools/files.js';
 import type { ToolRegistry } from '../tools/registry.js';
 import type { Tool } from '../tools/tool.js';
 import type { ConversationCache } from './conversations.js';
+
+/** A send's result, where a cancelled send is a failure of kind `abort`. */
+export type ResultNotice = DescribedOutcome & { id: string; sessionId: string; params?: Json };
+
+/** A hook that throws is called again, with backoff, for about a day. After a crash it may be called twice. */
+export interface AgentHooks {
+  /** Called on the worker after each send that began a turn, in order. The session does not wait for it. */
+  onResult?: (notice: ResultNotice) => unknown;
+}
 
 /** An agent as activities need it. Every step reads it anew, so changes take effect in mid-turn. */
 export interface HostedAgent {
@@ -23,6 +35,9 @@ export interface HostedAgent {
   readonly registry: ToolRegistry;
   readonly telemetry: Telemetry;
   readonly contextStore?: ContextStore;
+  readonly hooks: AgentHooks;
+  readonly listeners?: Listener[];
+  readonly allowRemote?: { files?: boolean; providerOptions?: boolean };
   /** Brings the registry up to date with the MCP servers that answer. */
   listMcpTools(): Promise<void>;
   resolverFor(turnId: string): FileResolver | undefined;

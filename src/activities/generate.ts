@@ -1,3 +1,4 @@
+import { unlessAborted } from '../core/abort.js';
 import { ProviderError } from '../core/errors.js';
 import type { AssistantMessage, FinishReason } from '../core/messages.js';
 import type { ModelRequest, Provider, StreamEvent } from '../core/provider.js';
@@ -6,7 +7,7 @@ import { redact } from '../core/secrets.js';
 import type { Stats } from '../core/usage.js';
 import { resolveFiles } from '../tools/files.js';
 import type { StreamAttempt } from './attempt.js';
-import { MAX_TIMER_MS, unlessAborted } from './signals.js';
+import { MAX_TIMER_MS } from './signals.js';
 
 export interface Generated {
   message: AssistantMessage;

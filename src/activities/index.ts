@@ -3,8 +3,9 @@ import { redact } from '../core/secrets.js';
 import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.js';
 import { oneLine } from '../core/text.js';
 import { compactConversation } from './compaction.js';
-import { FinalFailure, RetryLater, StepClosed, type ActivityContext } from './context.js';
 import { updateContextStore } from './context-delivery.js';
+import { FinalFailure, RetryLater, StepClosed, type ActivityContext } from './context.js';
+import { runHook } from './hooks.js';
 import { modelStep } from './model-step.js';
 import { admitSend, interruptStep, openSession, saveSession } from './session.js';
 import { callTool, callToolLocally } from './tool-call.js';
@@ -22,6 +23,7 @@ const activities: Activities = {
   callToolLocally,
   interruptStep,
   updateContextStore,
+  runHook,
   saveSession,
 };
 

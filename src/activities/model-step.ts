@@ -5,8 +5,8 @@ import type { RequestOptions } from '../core/provider.js';
 import type { CallPlan, ModelInput, ModelResult } from '../core/steps.js';
 import { specOf, timeoutOf } from '../tools/tool.js';
 import { withAttempt, type StreamAttempt } from './attempt.js';
-import { FinalFailure, type ActivityContext, type HostedAgent } from './context.js';
 import { deliverContext } from './context-delivery.js';
+import { FinalFailure, type ActivityContext, type HostedAgent } from './context.js';
 import { generate, type Generated } from './generate.js';
 import { nativeSchema, readOutput } from './output.js';
 
@@ -89,7 +89,7 @@ async function describeReply(
       input.schema && message.finishReason === 'end_turn'
         ? readOutput(textOf(message.content), input.schema)
         : undefined,
-    hasContextStore: !!agent.contextStore || undefined,
+    listeners: agent.listeners,
     sequential: options.parallelToolCalls === false || undefined,
     lastStep: input.stepsTaken + 1 >= agent.maxSteps || undefined,
     compactAfter: (endsWell && wantsCompaction(agent, 'afterTurn', [...messages, message])) || undefined,

@@ -1,8 +1,9 @@
 import { sealOf } from '../client/seal.js';
 import { seedFromContext } from '../client/seed.js';
 import { LonghaulError } from '../core/errors.js';
+import { identityOf } from '../core/journal.js';
 import type { ActivityInput, ActivityOutput } from '../core/steps.js';
-import { FinalFailure, type HostedAgent, type Services } from './context.js';
+import { FinalFailure, requireAgent, type HostedAgent, type Services } from './context.js';
 import { schemaProblem } from './output.js';
 
 export async function openSession(
@@ -11,8 +12,8 @@ export async function openSession(
 ): Promise<ActivityOutput<'openSession'>> {
   const before = await store.session(session.id);
   // The agent and its params are fixed once the session has a conversation.
-  const { agent, params } = before?.nextPosition ? { agent: before.agent, params: before.params } : session;
-  const ref = { ...session, agent, params };
+  const identity = identityOf(before?.nextPosition ? before : session);
+  const ref = { ...session, ...identity };
   let hosted: HostedAgent | undefined;
   let problem: string | undefined;
   try {
@@ -23,21 +24,29 @@ export async function openSession(
     problem = error.message;
   }
   const stored = await store.openSession(ref, startedAt);
-  if (!hosted && !agent && !stored.nextPosition) problem ??= 'The start argument names no "agent".';
+  if (!hosted && !identity.agent && !stored.nextPosition) problem ??= 'The start argument names no "agent".';
   const { revived, epoch, usage, sealed: step } = stored;
   const messages = await store.conversation(session.id, stored);
-  const facts = { model: hosted?.model, hasContextStore: !!hosted?.contextStore, problem };
-  return { storeId: store.id, agent, params, revived, epoch, usage, step, messages, ...facts };
+  const facts = { model: hosted?.model, listeners: hosted?.listeners, problem };
+  return { storeId: store.id, identity, revived, epoch, usage, step, messages, ...facts };
 }
 
 export async function admitSend(
   { session, id, guarded, seal, schema }: ActivityInput<'admitSend'>,
-  { store }: Services,
+  services: Services,
 ): Promise<ActivityOutput<'admitSend'>> {
+  const { store } = services;
   const [known] = await store.outcomes(session.id, [id]);
   if (known) return { known: { id, fingerprint: known.fingerprint, outcome: known.outcome } };
-  if (!guarded || seal === sealOf(store, session.id, id, guarded)) return { problem: schema && schemaProblem(schema) };
-  return { problem: 'A remote send may not carry providerOptions, or files by URL or reference.' };
+  if (guarded && seal !== sealOf(store, session.id, id, guarded)) {
+    const { allowRemote = {} } = await requireAgent(services, session);
+    const refuse = (what: string, option: string) => ({
+      problem: `A remote send may not carry ${what} unless the agent sets allowRemote.${option}.`,
+    });
+    if (guarded.files.length && !allowRemote.files) return refuse('files by URL or reference', 'files');
+    if (guarded.providerOptions && !allowRemote.providerOptions) return refuse('providerOptions', 'providerOptions');
+  }
+  return { problem: schema && schemaProblem(schema) };
 }
 
 export async function interruptStep(

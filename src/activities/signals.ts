@@ -1,16 +1,6 @@
 import type { StoredSession } from '../stores/sessions.js';
 import type { Store } from '../stores/store.js';
 
-/** Settles as `work` does, or rejects as soon as the signal aborts, even if `work` ignores it. */
-export function unlessAborted<T>(signal: AbortSignal, work: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = () => reject(signal.reason);
-    if (signal.aborted) abort();
-    signal.addEventListener('abort', abort, { once: true });
-    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
-  });
-}
-
 /** Cancellation comes through the store, which is far quicker than waiting for Temporal's next heartbeat. */
 export function watchSession(store: Store, id: string, check: (session?: StoredSession) => void): () => void {
   // A failed read is made up for by the next write, which the store refuses once the step is closed.

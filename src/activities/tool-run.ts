@@ -1,4 +1,5 @@
 import pLimit, { type LimitFunction } from 'p-limit';
+import { unlessAborted } from '../core/abort.js';
 import { messageOf, RetryableToolError, ToolFatalError } from '../core/errors.js';
 import type { TurnEventBody } from '../core/events.js';
 import type { MaybePromise } from '../core/json.js';
@@ -13,7 +14,7 @@ import { cleanText, toContent, toolError } from '../tools/results.js';
 import { runningCall, timeoutOf, type Tool, type ToolContext } from '../tools/tool.js';
 import { StepClosed, type ActivityContext, type HostedAgent } from './context.js';
 import { EventWriter } from './event-writer.js';
-import { backoff, startTimer, unlessAborted, watchSession } from './signals.js';
+import { backoff, startTimer, watchSession } from './signals.js';
 
 const DEFAULT_MAX_ATTEMPTS = 5;
 

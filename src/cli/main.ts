@@ -19,6 +19,12 @@ program
   .action(async (task, options) => (await import('./run.js')).run(task, options));
 
 program
+  .command('worker')
+  .description('run the named agents of longhaul.config.ts; SIGTERM lets running calls finish')
+  .option('-c, --config <file>', 'the config file')
+  .action(async (options) => (await import('./worker.js')).worker(options));
+
+program
   .command('ui')
   .description('serve the Temporal UI on the data folder, until Ctrl-C')
   .action(async () => (await import('./ui.js')).ui());

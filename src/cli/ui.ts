@@ -2,6 +2,7 @@ import { keepAlive } from '../client/keep-alive.js';
 import { LonghaulError } from '../core/errors.js';
 import { Runtime } from '../runtime/runtime.js';
 import { note } from './terminal.js';
+import { stopRequested } from './worker.js';
 
 export async function ui(): Promise<void> {
   const runtime = Runtime.for();
@@ -16,5 +17,5 @@ export async function ui(): Promise<void> {
   await runtime.temporal();
   console.log(`Temporal UI:     ${server.uiUrl}\nTemporal server: ${server.address}`);
   note('Press Ctrl-C to stop.');
-  await keepAlive(() => new Promise((resolve) => process.once('SIGINT', resolve).once('SIGTERM', resolve)));
+  await keepAlive(stopRequested);
 }

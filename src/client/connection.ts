@@ -89,18 +89,23 @@ export async function openConfiguredStore({ store, home }: Settings): Promise<St
   return openStore(store ?? join(home, 'store.db'));
 }
 
+export interface Lazy<T> {
+  (): Promise<T>;
+  started?: Promise<T>;
+  reset(): Promise<T> | undefined;
+}
+
 /** Shares one start among its callers. After a failure, or `reset`, the next call starts again. */
-export function lazily<T>(start: () => Promise<T>): { (): Promise<T>; reset(): Promise<T> | undefined } {
-  let started: Promise<T> | undefined;
-  const reset = () => {
-    const before = started;
-    started = undefined;
-    return before;
-  };
-  const get = () =>
-    (started ??= start().catch((error: unknown) => {
-      started = undefined;
+export function lazily<T>(start: () => Promise<T>): Lazy<T> {
+  const get: Lazy<T> = () =>
+    (get.started ??= start().catch((error: unknown) => {
+      get.started = undefined;
       throw error;
     }));
-  return Object.assign(get, { reset });
+  get.reset = () => {
+    const { started } = get;
+    get.started = undefined;
+    return started;
+  };
+  return get;
 }

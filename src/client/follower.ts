@@ -1,4 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
+import { unlessAborted } from '../core/abort.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
 import type { OperationList } from '../core/protocol.js';
@@ -6,9 +7,17 @@ import type { StoredOutcome } from '../stores/archive.js';
 import type { Store } from '../stores/store.js';
 import type { WorkflowLink } from './workflow-link.js';
 
-interface Waiter {
+export interface Expected {
   id: string;
+  /** Set for a send: an operation of that id with another message is an error. */
   fingerprint?: string;
+  /** Fails if no worker answers, instead of waiting for one. */
+  needsWorker?: boolean;
+  /** Ends the wait. */
+  signal?: AbortSignal;
+}
+
+interface Waiter extends Expected {
   /** The first run of the workflow that was seen to hold it. */
   heldBy?: string;
   resolve(outcome: StoredOutcome): void;
@@ -18,7 +27,7 @@ interface Waiter {
 interface Hooks {
   onEvent(event: SessionEvent): void;
   /** The session's work has been waiting, and no process has taken it. */
-  onStranded(store: Store): Promise<void>;
+  onStranded(): Promise<void>;
 }
 
 const FIRST_CHECK_MS = 1000;
@@ -43,8 +52,8 @@ export class Follower {
   #pumping = false;
   #check?: NodeJS.Timeout;
 
-  constructor(sessionId: string, link: WorkflowLink, hooks: Hooks) {
-    this.#sessionId = sessionId;
+  constructor(link: WorkflowLink, hooks: Hooks) {
+    this.#sessionId = link.sessionId;
     this.#link = link;
     this.#hooks = hooks;
   }
@@ -68,12 +77,23 @@ export class Follower {
   }
 
   /** Waits for an operation that the workflow has accepted. */
-  outcomeOf(id: string, fingerprint?: string): Promise<StoredOutcome> {
-    return new Promise((resolve, reject) => {
-      this.#waiters.add({ id, fingerprint, resolve, reject });
-      this.#scheduleCheck(FIRST_CHECK_MS);
-      this.#wake(true);
-    });
+  async outcomeOf(expected: Expected): Promise<StoredOutcome> {
+    let waiter!: Waiter;
+    const outcome = new Promise<StoredOutcome>((resolve, reject) => (waiter = { ...expected, resolve, reject }));
+    this.#waiters.add(waiter);
+    this.#scheduleCheck(FIRST_CHECK_MS);
+    this.#wake(true);
+    try {
+      return await (expected.signal ? unlessAborted(expected.signal, outcome) : outcome);
+    } finally {
+      this.#waiters.delete(waiter);
+      if (!this.#waiters.size) clearTimeout(this.#check);
+    }
+  }
+
+  rewind(): void {
+    if (this.#following) this.#following.offset = 0;
+    this.#scheduleCheck(0);
   }
 
   #wake(outcomes: boolean): void {
@@ -107,17 +127,19 @@ export class Follower {
       if (waiter.id !== outcome.id) continue;
       if (conflicts(waiter, outcome)) waiter.reject(idConflict(waiter.id));
       else waiter.resolve(outcome);
-      this.#waiters.delete(waiter);
     }
-    if (!this.#waiters.size) clearTimeout(this.#check);
   }
 
   #scheduleCheck(delay: number): void {
     clearTimeout(this.#check);
     this.#check = setTimeout(async () => {
       // While Temporal or the store is unreachable nothing is known, and the session may well be fine.
-      await this.#checkWorkflow().catch(() => {});
-      if (this.#waiters.size) this.#scheduleCheck(Math.min(delay * 2, SLOWEST_CHECK_MS));
+      await this.#checkWorkflow().catch((error: LonghaulError) => {
+        for (const waiter of this.#waiters)
+          if (error.code === 'STORE_MISMATCH' || (error.code === 'NO_WORKER' && waiter.needsWorker && !waiter.heldBy))
+            waiter.reject(error);
+      });
+      if (this.#waiters.size) this.#scheduleCheck(Math.min(delay * 2 || FIRST_CHECK_MS, SLOWEST_CHECK_MS));
     }, delay).unref();
   }
 
@@ -125,7 +147,7 @@ export class Follower {
   async #checkWorkflow(): Promise<void> {
     const candidates = [...this.#waiters];
     const running = await this.#link.describe();
-    if (running?.stranded && this.#following) await this.#hooks.onStranded(this.#following.store);
+    if (running?.stranded) await this.#hooks.onStranded();
     const waiters = candidates.filter(({ heldBy }) => !running || heldBy !== running.firstRunId);
     if (!waiters.length) return;
     const list = await this.#link.query<OperationList>('operations');
@@ -138,7 +160,6 @@ export class Follower {
       if (known && !(pending && conflicts(waiter, pending))) continue;
       const gone = `The workflow of session "${this.#sessionId}" ended before "${waiter.id}" did. The next send revives it.`;
       waiter.reject(known ? idConflict(waiter.id) : new LonghaulError('SESSION_GONE', gone));
-      this.#waiters.delete(waiter);
     }
     this.#wake(true);
   }
@@ -147,7 +168,7 @@ export class Follower {
 /** An outcome with no fingerprint is a refusal, which stands whatever the message was. */
 function conflicts(waiter: Waiter, known: { fingerprint?: string; outcome?: { ok: boolean } }): boolean {
   const isRefusal = !known.fingerprint && known.outcome?.ok === false;
-  return waiter.fingerprint !== known.fingerprint && !isRefusal;
+  return !!waiter.fingerprint && waiter.fingerprint !== known.fingerprint && !isRefusal;
 }
 
 /** A listener that throws must not keep the others, or the turn's result, from their events. */

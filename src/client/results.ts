@@ -1,6 +1,7 @@
 import { LonghaulError } from '../core/errors.js';
 import type { Turn } from '../core/events.js';
-import type { Failure, StopReason } from '../core/protocol.js';
+import type { Json } from '../core/json.js';
+import type { StopReason } from '../core/protocol.js';
 import { Transcript } from '../core/transcript.js';
 import { noUsage, type Stats } from '../core/usage.js';
 import type { StoredOutcome } from '../stores/archive.js';
@@ -67,24 +68,28 @@ async function readTurn(store: Store, sessionId: string, { id, events }: StoredO
   return transcript.getTurn(id);
 }
 
-/** The library's form of an outcome. Throws if the operation was aborted. */
-export async function toResult<T>(
+type Aborted = Omit<AgentErrorResult, 'error'> & { error: Omit<AgentFailure, 'kind'> & { kind: 'abort' } };
+
+export type DescribedOutcome = AgentResult<Json> | AgentErrorResult | Aborted;
+
+/** An outcome with its turn, and with its failure in the library's form. */
+export async function describeOutcome(
   store: Store,
   sessionId: string,
   stored: StoredOutcome,
-  reason?: unknown,
-): Promise<AgentResult<T> | AgentErrorResult> {
+): Promise<DescribedOutcome> {
   const { outcome } = stored;
   const { usage, stopReason } = outcome;
   const turn = await readTurn(store, sessionId, stored);
-  if (outcome.ok) return { ok: true, response: outcome.response as T, stopReason: stopReason!, turn: turn!, usage };
-  const { kind, code, message, ...rest }: Failure = outcome.error;
-  if (kind === 'abort') throw new AgentAbortError(code.toUpperCase(), message, { reason, turn, usage });
-  return {
-    ok: false,
-    error: { kind, code, message, error: { type: code, message }, ...rest },
-    stopReason,
-    turn,
-    usage,
-  };
+  if (outcome.ok) return { ok: true, response: outcome.response, stopReason: stopReason!, turn: turn!, usage };
+  const error = { ...outcome.error, error: { type: outcome.error.code, message: outcome.error.message } };
+  return { ok: false, error, stopReason, turn, usage } as DescribedOutcome;
+}
+
+/** Throws if the operation was aborted. */
+export function unlessCancelled<T>(described: DescribedOutcome, reason?: unknown): AgentResult<T> | AgentErrorResult {
+  const { error, turn, usage } = described;
+  if (error?.kind === 'abort')
+    throw new AgentAbortError(error.code.toUpperCase(), error.message, { reason, turn, usage });
+  return described as AgentResult<T> | AgentErrorResult;
 }

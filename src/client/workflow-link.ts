@@ -4,7 +4,7 @@ import { STORE_MEMO, WORKFLOW_TYPE, type StartRequest } from '../core/protocol.j
 import { oneLine } from '../core/text.js';
 import type { Backend } from './connection.js';
 
-const QUERY_TIMEOUT_MS = 10_000;
+const QUERY_TIMEOUT_MS = 8000;
 const STRANDED_AFTER_MS = 3000;
 const ACTIVITY_SCHEDULED = 1;
 const GRPC_DEADLINE_EXCEEDED = 4;
@@ -15,29 +15,32 @@ const isGone = (error: unknown) => /^(WorkflowNotFound|QueryRejected)Error$/.tes
 /** The Temporal calls for one session. A workflow that is not running is an answer here, not an error. */
 export class WorkflowLink {
   readonly #backend: Backend;
-  readonly #id: string;
+  readonly sessionId: string;
   #checked = false;
 
   constructor(backend: Backend, id: string) {
     this.#backend = backend;
-    this.#id = id;
+    this.sessionId = id;
   }
 
   /** Describes the running workflow, and throws if it is not a session of this store. */
   async describe(): Promise<{ runId: string; firstRunId: string; stranded: boolean } | undefined> {
-    const described = await this.#call((client) => client.workflow.getHandle(this.#id).describe());
+    const described = await this.#call((client) => client.workflow.getHandle(this.sessionId).describe());
     if (described?.status.name !== 'RUNNING') return void (this.#checked = true);
     const { type, memo, runId, raw } = described;
     if (type !== WORKFLOW_TYPE) {
       throw new LonghaulError(
         'SESSION_EXISTS',
-        `The id "${this.#id}" belongs to a running "${type}" workflow. Choose another sessionId.`,
+        `The id "${this.sessionId}" belongs to a running "${type}" workflow. Choose another sessionId.`,
       );
     }
     const { id: storeId } = await this.#backend.store();
     if ((memo?.[STORE_MEMO] ?? storeId) !== storeId) {
       const fix = 'Set LONGHAUL_HOME or LONGHAUL_STORE as where it started, or choose another session id.';
-      throw new LonghaulError('STORE_MISMATCH', `Session "${this.#id}" is running with a different store. ${fix}`);
+      throw new LonghaulError(
+        'STORE_MISMATCH',
+        `Session "${this.sessionId}" is running with a different store. ${fix}`,
+      );
     }
     this.#checked = true;
     const stranded = !!raw.pendingActivities?.some(
@@ -52,7 +55,7 @@ export class WorkflowLink {
     if (!this.#checked && !(await this.describe())) return false;
     const signalled = this.#call((client) =>
       client.workflow
-        .getHandle(this.#id)
+        .getHandle(this.sessionId)
         .signal(name, argument)
         .then(() => true),
     );
@@ -63,7 +66,7 @@ export class WorkflowLink {
     if (!this.#checked) await this.describe();
     await this.#call((client) =>
       client.workflow.signalWithStart(WORKFLOW_TYPE, {
-        workflowId: this.#id,
+        workflowId: this.sessionId,
         taskQueue: this.#backend.settings.taskQueue,
         // A worker that dies inside a workflow task holds the session up for this long.
         workflowTaskTimeout: '3s',
@@ -77,14 +80,16 @@ export class WorkflowLink {
   /** Spares the next workflow task its wait for a worker that has died. */
   async forgetLastWorker(): Promise<void> {
     if (!(await this.describe())) return;
-    const request = { namespace: this.#backend.settings.namespace, execution: { workflowId: this.#id } };
+    const request = { namespace: this.#backend.settings.namespace, execution: { workflowId: this.sessionId } };
     await this.#call((client) => client.workflowService.resetStickyTaskQueue(request));
   }
 
   async query<T>(name: string): Promise<T | undefined> {
     if (!this.#checked && !(await this.describe())) return;
     return this.#call((client) =>
-      client.withDeadline(Date.now() + QUERY_TIMEOUT_MS, () => client.workflow.getHandle(this.#id).query<T>(name)),
+      client.withDeadline(Date.now() + QUERY_TIMEOUT_MS, () =>
+        client.workflow.getHandle(this.sessionId).query<T>(name),
+      ),
     );
   }
 
@@ -92,7 +97,7 @@ export class WorkflowLink {
   async ended(runId: string): Promise<void> {
     const client = await this.#backend.temporal();
     await client.workflow
-      .getHandle(this.#id, runId)
+      .getHandle(this.sessionId, runId)
       .result()
       .catch(() => {});
   }
@@ -114,7 +119,7 @@ export class WorkflowLink {
       const queue = this.#backend.settings.taskQueue;
       return new LonghaulError('NO_WORKER', `No worker answered on task queue "${queue}". Start one.`, { cause });
     }
-    const message = `Temporal did not take a request for session "${this.#id}": ${oneLine(messageOf(cause))}`;
+    const message = `Temporal did not take a request for session "${this.sessionId}": ${oneLine(messageOf(cause))}`;
     return new LonghaulError('TEMPORAL_UNREACHABLE', message, { cause });
   }
 }

@@ -4,12 +4,25 @@ import type { Message, UserMessage } from './messages.js';
 import type { OutcomeRecord, SessionStateName } from './protocol.js';
 import type { Stats } from './usage.js';
 
-/** A session id can be closed and revived, or deleted and reused. `incarnation` tells its workflows apart. */
-export interface SessionRef {
-  id: string;
-  incarnation: string;
+/** Whose session it is. This is fixed at the start, and outlives any one workflow. */
+export interface SessionIdentity {
+  /** Absent for an inline agent. */
   agent?: string;
   params?: Json;
+  /** A caller's own description of the agent, for the worker's resolver. */
+  definition?: Json;
+  /** The session whose sub-agent this is. */
+  parent?: string;
+}
+
+export function identityOf({ agent, params, definition, parent }: SessionIdentity): SessionIdentity {
+  return { agent, params, definition, parent };
+}
+
+/** A session id can be closed and revived, or deleted and reused. `incarnation` tells its workflows apart. */
+export interface SessionRef extends SessionIdentity {
+  id: string;
+  incarnation: string;
 }
 
 /** A compacted conversation: new messages, and the indexes of those kept from the one before. */

@@ -5,6 +5,9 @@ import type { Stats } from './usage.js';
 
 export const WORKFLOW_TYPE = 'agentSession';
 
+/** Answers with the identity of whichever worker runs it. */
+export const PROBE_WORKFLOW_TYPE = 'storeCheck';
+
 /** The queue of activities that need only the store, so that they run when a session's own host is gone. */
 export const storeQueueOf = (taskQueue: string): string => `${taskQueue}.store`;
 
@@ -40,7 +43,8 @@ export interface Attachment {
 }
 
 export interface StartRequest extends Partial<SendRequest> {
-  agent?: string;
+  /** A name, or a definition for the worker's resolver. */
+  agent?: string | { version: 1 };
   params?: Json;
   closeWhenIdle?: boolean;
 }

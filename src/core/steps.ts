@@ -1,5 +1,5 @@
 import type { CompactionTrigger } from './compaction.js';
-import type { Journal, Replacement, SessionRef } from './journal.js';
+import type { Journal, Replacement, SessionIdentity, SessionRef } from './journal.js';
 import type { Json, JsonSchema } from './json.js';
 import type { AssistantMessage, AssistantPart, Message, ToolCallPart, ToolResult } from './messages.js';
 import type { ConversationVersion, Failure, OutcomeRecord } from './protocol.js';
@@ -7,13 +7,18 @@ import type { RequestOptions } from './provider.js';
 import type { GuardedParts } from './requests.js';
 import type { Stats } from './usage.js';
 
+/** The agent's code that the workflow must schedule activities for. */
+export type Listener = 'contextStore' | 'onResult';
+
+/** Something for a hook to hear of. */
+export type Notice = { hook: 'onResult'; id: string };
+
 export interface Opened {
   storeId: string;
-  agent?: string;
-  params?: Json;
+  identity: SessionIdentity;
   /** For summaries in the Temporal UI. */
   model?: string;
-  hasContextStore?: boolean;
+  listeners?: Listener[];
   /** Why no turn can run, such as an unknown agent. */
   problem?: string;
   /** Whether the store holds outcomes from an earlier workflow. */
@@ -64,7 +69,7 @@ export interface ModelReply {
   calls: CallPlan[];
   /** The provider's words on an unusual ending. */
   detail?: string;
-  hasContextStore?: boolean;
+  listeners?: Listener[];
   sequential?: boolean;
   /** The turn has used up `maxSteps`. */
   lastStep?: boolean;
@@ -116,6 +121,7 @@ export interface SessionActivities {
   callToolLocally(input: CallInput): CallResult | null;
   interruptStep(input: StepInput & { journal: Journal; streaming: boolean }): Remains;
   updateContextStore(input: { session: SessionRef; journal: Journal }): void;
+  runHook(input: { session: SessionRef; journal: Journal; notice: Notice }): void;
   saveSession(input: { session: SessionRef; journal: Journal }): void;
 }
 

@@ -1,5 +1,7 @@
+import type { AgentHooks } from '../activities/context.js';
 import type { RuntimeOptions } from '../client/settings.js';
 import type { ObservabilityOptions } from '../client/telemetry.js';
+import type { CompactionConfig } from '../core/compaction.js';
 import type { Duration } from '../core/duration.js';
 import { LonghaulError } from '../core/errors.js';
 import type { Provider, ProviderTool, RequestOptions } from '../core/provider.js';
@@ -9,7 +11,7 @@ import type { FileResolver } from '../tools/files.js';
 import type { MCP } from '../tools/mcp/index.js';
 import type { Tool } from '../tools/tool.js';
 
-export interface AgentConfig extends RequestOptions {
+export interface AgentConfig extends RequestOptions, AgentHooks {
   provider: Provider;
   model: string;
   /** Names the session. A program that uses the same id again carries on where the last one was. */
@@ -32,6 +34,10 @@ export interface AgentConfig extends RequestOptions {
   };
   /** The model's window in tokens, which decides when to compact. */
   contextWindow?: number;
+  /** As `setCompaction()`. A named agent has `promptCompactor()` unless this is set, or `false`. */
+  compaction?: CompactionConfig | false;
+  /** Lets sends from other processes carry files by URL or reference, or `providerOptions`. */
+  allowRemote?: { files?: boolean; providerOptions?: boolean };
   runtime?: RuntimeOptions;
 }
 

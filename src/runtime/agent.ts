@@ -72,12 +72,12 @@ export class Agent {
 
   /** Assigning it switches to that session, and throws unless this object's operations have all settled. */
   get sessionId(): string {
-    return this.#session.client.id;
+    return this.#session.client.sessionId;
   }
 
   set sessionId(id: string) {
     if (id === this.sessionId) return;
-    if (!this.#session.client.isIdle) {
+    if (!this.#session.client.operations.isIdle) {
       throw new LonghaulError(
         'SESSION_BUSY',
         'sessionId cannot change while a send or another operation is under way.',
@@ -179,10 +179,19 @@ export class Agent {
   /** An agent configured as this one is now, with a new and empty session. Providers, tools and servers are shared. */
   copy(overrides: Partial<AgentConfig> = {}): Agent {
     const { config, registry, system, mcps, compaction } = this.#hosted;
-    const current = { system, tools: registry.local(), providerTools: registry.provider(), mcps: [...mcps.keys()] };
-    const copy = new Agent({ ...config, ...current, sessionId: undefined, contextStore: undefined, ...overrides });
-    copy.#hosted.compaction = compaction;
-    return copy;
+    const current = {
+      system,
+      compaction,
+      tools: registry.local(),
+      providerTools: registry.provider(),
+      mcps: [...mcps.keys()],
+    };
+    return new Agent({ ...config, ...current, sessionId: undefined, contextStore: undefined, ...overrides });
+  }
+
+  /** Erases the session and its sub-agents from Temporal and the store, without waiting for the active turn. */
+  delete(): Promise<void> {
+    return this.#session.client.delete();
   }
 
   /** Lets queued work finish, ends the workflow and frees this object. A later send revives the session. */

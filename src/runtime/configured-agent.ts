@@ -1,4 +1,4 @@
-import type { HostedAgent } from '../activities/context.js';
+import type { AgentHooks, HostedAgent } from '../activities/context.js';
 import { Telemetry } from '../client/telemetry.js';
 import {
   DEFAULT_CONTEXT_WINDOW,
@@ -11,6 +11,7 @@ import { messageOf } from '../core/errors.js';
 import type { Message } from '../core/messages.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
 import { pickRequestOptions } from '../core/requests.js';
+import type { Listener } from '../core/steps.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { FileResolver } from '../tools/files.js';
 import type { MCP } from '../tools/mcp/index.js';
@@ -29,6 +30,9 @@ export class ConfiguredAgent implements HostedAgent {
   readonly registry: ToolRegistry;
   readonly telemetry: Telemetry;
   readonly contextStore?: ContextStore;
+  readonly hooks: AgentHooks;
+  readonly listeners?: Listener[];
+  readonly allowRemote: AgentConfig['allowRemote'];
   readonly maxSteps: number;
   readonly maxAttempts?: number;
   readonly stallTimeout?: number;
@@ -50,6 +54,11 @@ export class ConfiguredAgent implements HostedAgent {
     this.registry = new ToolRegistry(config);
     this.telemetry = new Telemetry(config.observability, { name: config.name });
     this.contextStore = config.contextStore;
+    this.compaction = config.compaction || undefined;
+    this.hooks = this.config;
+    const listeners = (['contextStore', 'onResult'] as const).filter((name) => config[name]);
+    this.listeners = listeners.length ? listeners : undefined;
+    this.allowRemote = config.allowRemote;
     this.maxSteps = config.maxSteps ?? DEFAULT_MAX_STEPS;
     this.maxAttempts = maxAttempts;
     this.stallTimeout = stallTimeout === undefined ? undefined : toMilliseconds(stallTimeout, '"retry.stallTimeout"');

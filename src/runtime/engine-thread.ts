@@ -59,16 +59,28 @@ function connect(options: ConnectionOptions): Promise<NativeConnection> {
 }
 
 const engine = {
-  async start({ connection: options, namespace, queues, activityNames }: EngineOptions): Promise<void> {
+  async start({
+    connection: options,
+    namespace,
+    identity,
+    drainMs,
+    queues,
+    activityNames,
+  }: EngineOptions): Promise<void> {
     const connection = await connect(options);
     const shared: Partial<WorkerOptions> = {
       connection,
       namespace,
+      identity,
+      shutdownGraceTime: drainMs,
       dataConverter: createDataConverter({
         putBlob: (...args) => main.putBlob(...args),
         getBlob: (...args) => main.getBlob(...args),
       }),
-      activities: Object.fromEntries(activityNames.map((name) => [name, (input: unknown) => relay(name, input)])),
+      activities: {
+        ...Object.fromEntries(activityNames.map((name) => [name, (input: unknown) => relay(name, input)])),
+        identifyWorker: async () => identity,
+      },
       maxConcurrentActivityTaskExecutions: MAX_CONCURRENT_ACTIVITIES,
       maxHeartbeatThrottleInterval: '500ms',
       stickyQueueScheduleToStartTimeout: '1s',
@@ -89,8 +101,12 @@ const engine = {
     running = { connection, workers, ended };
   },
 
-  async stop(): Promise<void> {
+  stopPolling(): void {
     for (const worker of running?.workers ?? []) if (worker.getState() === 'RUNNING') worker.shutdown();
+  },
+
+  async stop(): Promise<void> {
+    engine.stopPolling();
     await running?.ended;
     await running?.connection.close();
   },

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import { createBirpc, type BirpcReturn } from 'birpc';
 import type { Services } from '../activities/context.js';
@@ -12,6 +13,9 @@ import type { EngineThread } from './engine-thread.js';
 export interface EngineOptions {
   connection: ConnectionOptions;
   namespace: string;
+  identity: string;
+  /** How long running activities may go on once the workers are told to stop. */
+  drainMs: number;
   queues: { name: string; workflows: boolean; activities: boolean }[];
   activityNames: ActivityName[];
 }
@@ -24,6 +28,7 @@ export interface MainThread extends BlobStore {
 
 /** A worker that cannot reach its server would otherwise hold up the program's exit. */
 const STOP_TIMEOUT_MS = 2000;
+const DRAIN_POLL_MS = 20;
 
 /** The main thread's end of the Temporal workers. Creating it starts to load them, which overlaps the server's boot. */
 export class Engine {
@@ -31,6 +36,7 @@ export class Engine {
   readonly #rpc: BirpcReturn<EngineThread, MainThread>;
   readonly #tasks = new Map<number, AbortController>();
   #services!: Services;
+  #drains = false;
   #onFailure?: (reason: string) => void;
 
   constructor() {
@@ -57,8 +63,17 @@ export class Engine {
 
   async start(options: Omit<EngineOptions, 'activityNames'>, services: Services, onFailure: (reason: string) => void) {
     this.#services = services;
+    this.#drains = options.drainMs > 0;
     await this.#rpc.start({ ...options, activityNames: ACTIVITY_NAMES });
     this.#onFailure = onFailure;
+  }
+
+  /** Takes no more work, and waits for the activities that are running, if the workers were started to. */
+  async drain(): Promise<void> {
+    this.#onFailure = undefined;
+    if (!this.#drains) return;
+    await this.#rpc.stopPolling().catch(() => {});
+    while (this.#tasks.size) await sleep(DRAIN_POLL_MS);
   }
 
   async stop(): Promise<void> {

@@ -1,8 +1,8 @@
 import { lazily } from '../client/connection.js';
+import type { LocalHost } from '../client/operations.js';
 import { restoreSession, seedFromContext } from '../client/seed.js';
-import { SessionClient, type LocalHost } from '../client/session-client.js';
+import { SessionClient } from '../client/session-client.js';
 import type { Telemetry } from '../client/telemetry.js';
-import { LonghaulError } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
 import type { Message } from '../core/messages.js';
 import type { Store } from '../stores/store.js';
@@ -33,22 +33,14 @@ export class InlineSession implements LocalHost, InlineHost {
     });
   }
 
-  async attach(store: Store): Promise<string> {
-    const { id } = this.client;
-    const owner = (await store.session(id))?.agent;
-    if (owner) {
-      throw new LonghaulError(
-        'SESSION_EXISTS',
-        `Session "${id}" belongs to the named agent "${owner}". Choose another sessionId.`,
-      );
-    }
-    this.#runtime.inlineHosts.add(id, this);
+  attach(): string {
+    this.#runtime.inlineHosts.add(this.client.sessionId, this);
     return this.#runtime.hostQueue;
   }
 
   /** One at a time, or a slow read could put an older conversation over a newer one. */
   refresh(store: Store): Promise<void> {
-    const { id } = this.client;
+    const id = this.client.sessionId;
     const refreshed = this.#refreshes.then(async () => {
       const stored = await store.session(id);
       const { conversations } = await this.#runtime.services();
@@ -60,11 +52,11 @@ export class InlineSession implements LocalHost, InlineHost {
   }
 
   rest(): void {
-    this.client.release();
+    this.client.operations.release();
   }
 
   release(): void {
-    this.client.release();
-    if (this.client.isIdle) this.#runtime.inlineHosts.remove(this.client.id, this);
+    this.client.operations.release();
+    if (this.client.operations.isIdle) this.#runtime.inlineHosts.remove(this.client.sessionId, this);
   }
 }

@@ -13,13 +13,18 @@ import {
 import type { Backend } from '../client/connection.js';
 import { keepAlive } from '../client/keep-alive.js';
 import { readSettings, type RuntimeOptions, type Settings } from '../client/settings.js';
+import { checkSharedStore, workerIdentity } from '../client/store-check.js';
 import { WorkflowLink } from '../client/workflow-link.js';
+import { LonghaulError } from '../core/errors.js';
 import { storeQueueOf } from '../core/protocol.js';
 import { Engine } from './engine.js';
 import { InlineHosts } from './inline-hosts.js';
+import type { NamedAgents } from './named-agents.js';
 import { joinServer, type ServerLease } from './server/index.js';
 
 const RESTART_DELAY_MS = 1000;
+/** Whatever asked a worker to stop will kill it when it has waited long enough. */
+const DRAIN_MS = 60 * 60 * 1000;
 const DAY_SECONDS = 86_400;
 
 const runtimes = new Map<string, Runtime>();
@@ -40,6 +45,8 @@ export class Runtime implements Backend {
   /** Told of slow set-up work, such as installing the server. */
   onNotice?: (line: string) => void;
 
+  #named?: NamedAgents;
+
   private constructor(settings: Settings) {
     this.settings = settings;
     this.hostQueue = `${settings.taskQueue}.${process.pid}@${hostname()}.${randomBytes(4).toString('hex')}`;
@@ -51,7 +58,9 @@ export class Runtime implements Backend {
     const store = await this.store();
     return {
       store,
-      agents: { find: async ({ id, agent }) => (agent ? undefined : this.inlineHosts.find(id)) },
+      agents: {
+        find: async (session) => (session.agent ? this.#named?.find(session) : this.inlineHosts.find(session.id)),
+      },
       conversations: new ConversationCache(store),
       isRunning: async (id) => !!(await new WorkflowLink(this, id).describe()),
     };
@@ -71,11 +80,28 @@ export class Runtime implements Backend {
     return (await this.#workers()).client;
   }
 
+  /** Takes the work of named agents too. */
+  async serve(agents: NamedAgents): Promise<void> {
+    if (this.#named)
+      throw new LonghaulError('INVALID_CONFIG', 'This process already runs a worker on that task queue.');
+    await this.#stopWorkers();
+    this.#named = agents;
+    await this.#workers().catch((error: unknown) => {
+      this.#named = undefined;
+      throw error;
+    });
+  }
+
+  async stopServing(): Promise<void> {
+    await this.stop();
+    this.#named = undefined;
+  }
+
   /** Stops the workers and leaves the server. The next use starts them again. */
   readonly stop = async (): Promise<void> => {
     process.off('beforeExit', this.stop);
+    await this.#stopWorkers({ drain: true });
     const server = this.server.reset();
-    await this.#stopWorkers();
     (await server?.catch(() => {}))?.release();
   };
 
@@ -88,15 +114,26 @@ export class Runtime implements Backend {
       const connection = server ? { address: server.address } : clusterOptions(address!);
       const client = await connectTemporal(connection, namespace, services.store);
       if (server) await keepClosedRuns(client);
+      await checkSharedStore(client, taskQueue, services.store.id);
       const queues = [
-        { name: taskQueue, workflows: true, activities: false },
+        { name: taskQueue, workflows: true, activities: !!this.#named },
         { name: storeQueueOf(taskQueue), workflows: false, activities: true },
         { name: this.hostQueue, workflows: false, activities: true },
       ];
-      await engine.start({ connection, namespace, queues }, services, (reason) => {
-        process.emitWarning(`The Temporal worker failed and is being restarted: ${reason}`, 'LonghaulWarning');
-        this.#restart();
-      });
+      await engine.start(
+        {
+          connection,
+          namespace,
+          queues,
+          identity: workerIdentity(services.store.id),
+          drainMs: this.#named ? DRAIN_MS : 0,
+        },
+        services,
+        (reason) => {
+          process.emitWarning(`The Temporal worker failed and is being restarted: ${reason}`, 'LonghaulWarning');
+          this.#restart();
+        },
+      );
       return { client, engine };
     } catch (error) {
       await engine.stop();
@@ -104,7 +141,9 @@ export class Runtime implements Backend {
     }
   }
 
-  async #stopWorkers(): Promise<void> {
+  async #stopWorkers({ drain = false } = {}): Promise<void> {
+    // Draining calls still use the connection, and must not start the workers again by asking for it.
+    if (drain) await (await this.#workers.started?.catch(() => {}))?.engine.drain();
     const started = await this.#workers.reset()?.catch(() => {});
     await started?.engine.stop();
     await started?.client.connection.close();

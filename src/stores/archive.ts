@@ -1,6 +1,7 @@
 import type { Replacement } from '../core/journal.js';
-import type { Message } from '../core/messages.js';
+import { textOf, type Message } from '../core/messages.js';
 import type { ConversationVersion, OutcomeRecord } from '../core/protocol.js';
+import { oneLine } from '../core/text.js';
 import type { StoredSession } from './sessions.js';
 import { all, content, first, run, type Sql } from './sql.js';
 
@@ -28,6 +29,8 @@ function* insertMessage(session: StoredSession, message: Message, compacted = 0)
 }
 
 export function* appendMessages(session: StoredSession, messages: Message[]): Sql<void> {
+  const [opening] = messages;
+  if (opening?.role === 'user') session.title ??= oneLine(textOf(opening.content), 80);
   for (const message of messages) yield* insertMessage(session, message);
   session.length += messages.length;
 }

@@ -1,5 +1,5 @@
 import { LonghaulError } from '../core/errors.js';
-import type { SessionRef } from '../core/journal.js';
+import { identityOf, type SessionRef } from '../core/journal.js';
 import type { Message } from '../core/messages.js';
 import type { Failure } from '../core/protocol.js';
 import { noUsage } from '../core/usage.js';
@@ -15,8 +15,10 @@ export function* openSession(ref: SessionRef, startedAt: number): Sql<StoredSess
   if (session.incarnation !== ref.incarnation) {
     if (startedAt < session.startedAt) throw new LonghaulError('SUPERSEDED', 'A newer workflow owns this session');
     yield* endUnfinishedTurn(session);
-    const { incarnation, agent, params } = ref;
-    yield* save(Object.assign(session, { incarnation, agent, params, startedAt, seq: 0, state: 'idle' }), 'control');
+    yield* save(
+      Object.assign(session, identityOf(ref), { incarnation: ref.incarnation, startedAt, seq: 0, state: 'idle' }),
+      'control',
+    );
   }
   return { ...session, revived: session.nextOffset > 0 };
 }
@@ -49,9 +51,6 @@ export function* seedSession(ref: Omit<SessionRef, 'incarnation'>, messages: Mes
   const session = yield* lockOrCreate(ref.id);
   if (session.nextPosition || session.state !== 'closed') return false;
   yield* appendMessages(session, messages);
-  yield* save(
-    Object.assign(session, { agent: ref.agent, params: ref.params, seed, delivered: messages.length }),
-    'control',
-  );
+  yield* save(Object.assign(session, identityOf(ref), { seed, delivered: messages.length }), 'control');
   return true;
 }

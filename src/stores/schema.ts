@@ -6,7 +6,9 @@ import { content, first, run, type Sql } from './sql.js';
 const MIGRATIONS: string[][] = [
   [
     `CREATE TABLE sessions (
-       id TEXT PRIMARY KEY, agent TEXT, state TEXT NOT NULL, updated_at BIGINT NOT NULL, data TEXT NOT NULL)`,
+       id TEXT PRIMARY KEY, agent TEXT, parent TEXT, state TEXT NOT NULL, updated_at BIGINT NOT NULL,
+       data TEXT NOT NULL)`,
+    'CREATE INDEX sessions_by_activity ON sessions (parent, updated_at, id)',
     `CREATE TABLE messages (
        session TEXT NOT NULL, position BIGINT NOT NULL, compacted INTEGER NOT NULL, data TEXT NOT NULL,
        PRIMARY KEY (session, position))`,

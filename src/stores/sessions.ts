@@ -1,6 +1,5 @@
 import { LonghaulError } from '../core/errors.js';
-import type { SessionRef } from '../core/journal.js';
-import type { Json } from '../core/json.js';
+import type { SessionIdentity, SessionRef } from '../core/journal.js';
 import type { SessionStateName } from '../core/protocol.js';
 import { noUsage, type Stats } from '../core/usage.js';
 import { content, first, notify, run, type Sql } from './sql.js';
@@ -19,10 +18,9 @@ export interface Writer {
   losses: number;
 }
 
-export interface StoredSession {
+export interface StoredSession extends SessionIdentity {
   id: string;
-  agent?: string;
-  params?: Json;
+  title?: string;
   state: SessionStateName;
   usage: Stats;
   createdAt: number;
@@ -74,7 +72,7 @@ export function* lockOrCreate(id: string): Sql<StoredSession> {
   };
   const empty: StoredSession = { id, state: 'closed', usage: noUsage(), createdAt: now, updatedAt: now, ...counters };
   yield* run(
-    'INSERT INTO sessions VALUES (?, NULL, ?, ?, ?) ON CONFLICT DO NOTHING',
+    'INSERT INTO sessions VALUES (?, NULL, NULL, ?, ?, ?) ON CONFLICT DO NOTHING',
     id,
     empty.state,
     now,
@@ -94,15 +92,12 @@ export function* lock(ref: SessionRef): Sql<StoredSession> {
 }
 
 export function* save(session: StoredSession, wakes: 'events' | 'control'): Sql<void> {
-  const { id, agent = null, state } = session;
-  session.updatedAt = Date.now();
-  yield* run(
-    'UPDATE sessions SET agent = ?, state = ?, updated_at = ?, data = ? WHERE id = ?',
-    agent,
-    state,
-    session.updatedAt,
-    content(session),
-    id,
-  );
+  const { id, agent = null, parent = null, state } = session;
+  if (wakes === 'events') yield* run('UPDATE sessions SET data = ? WHERE id = ?', content(session), id);
+  else {
+    session.updatedAt = Date.now();
+    const sql = 'UPDATE sessions SET agent = ?, parent = ?, state = ?, updated_at = ?, data = ? WHERE id = ?';
+    yield* run(sql, agent, parent, state, session.updatedAt, content(session), id);
+  }
   yield* notify(topicOf(wakes, id));
 }

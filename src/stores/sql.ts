@@ -35,6 +35,17 @@ export const content = (value: unknown): Content => ({ content: value });
 /** A `durable` write survives power loss. A `quick` one survives a crash, and power loss once a durable one follows. */
 export type Access = 'read' | 'quick' | 'durable';
 
+/** Turns the values of `data` columns into text and back. */
+export interface ContentCodec {
+  encode(value: unknown): string;
+  decode(text: string): unknown;
+}
+
+export const PLAIN_JSON: ContentCodec = {
+  encode: (value) => JSON.stringify(value),
+  decode: (text) => JSON.parse(text),
+};
+
 export interface Database {
   transact<T>(access: Access, work: Sql<T>): Promise<T>;
   /** The listener may be called when nothing changed. Watching does not keep the process alive. */

@@ -1,7 +1,7 @@
 import { closeSync, openSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Sqlite from 'libsql';
-import type { Access, Database, Parameter, Sql } from './sql.js';
+import { PLAIN_JSON, type Access, type ContentCodec, type Database, type Parameter, type Sql } from './sql.js';
 import { Watchers } from './watchers.js';
 
 // SQLite cannot push across processes, so watchers poll: fast while there is traffic, gently when there is none.
@@ -11,7 +11,6 @@ const QUIET_AFTER_MS = 2000;
 const LOCK_WAIT_MS = 30_000;
 
 const isBusy = (error: unknown) => /database is locked|SQLITE_BUSY/.test(String(error));
-const bind = (value: Parameter) => (typeof value === 'object' && value ? JSON.stringify(value.content) : value);
 
 /** Waits for another process's lock without blocking this one's event loop. */
 async function whenUnlocked<T>(action: () => T): Promise<T> {
@@ -26,7 +25,7 @@ async function whenUnlocked<T>(action: () => T): Promise<T> {
   }
 }
 
-export async function openSqlite(path: string): Promise<Database> {
+export async function openSqlite(path: string, codec = PLAIN_JSON): Promise<Database> {
   // SQLite gives its side files the mode of the main one.
   if (path !== ':memory:') createPrivately(path);
   const connection = new Sqlite(path);
@@ -38,7 +37,7 @@ export async function openSqlite(path: string): Promise<Database> {
       CREATE TABLE IF NOT EXISTS changes (topic TEXT PRIMARY KEY, change INTEGER NOT NULL) WITHOUT ROWID;
       CREATE INDEX IF NOT EXISTS changes_in_order ON changes (change)`),
   );
-  return new SqliteDatabase(connection);
+  return new SqliteDatabase(connection, codec);
 }
 
 function createPrivately(path: string): void {
@@ -52,6 +51,7 @@ function createPrivately(path: string): void {
 
 class SqliteDatabase implements Database {
   readonly #connection: Sqlite.Database;
+  readonly #codec: ContentCodec;
   readonly #statements = new Map<string, Sqlite.Statement>();
   readonly #watchers = new Watchers();
   #synchronous?: string;
@@ -59,7 +59,8 @@ class SqliteDatabase implements Database {
   #lastChange = 0;
   #lastTraffic = 0;
 
-  constructor(connection: Sqlite.Database) {
+  constructor(connection: Sqlite.Database, codec: ContentCodec) {
+    this.#codec = codec;
     this.#connection = connection;
   }
 
@@ -126,10 +127,12 @@ class SqliteDatabase implements Database {
     let statement = this.#statements.get(sql);
     // A write transaction holds the whole database, so there are no rows to lock.
     if (!statement) this.#statements.set(sql, (statement = this.#connection.prepare(sql.replace(/ FOR UPDATE$/, ''))));
-    const values = parameters.map(bind);
+    const values = parameters.map((value) =>
+      typeof value === 'object' && value ? this.#codec.encode(value.content) : value,
+    );
     if (!sql.startsWith('SELECT')) return (statement.run(values), []);
     const rows = statement.all(values) as Record<string, unknown>[];
-    for (const row of rows) if (typeof row.data === 'string') row.data = JSON.parse(row.data);
+    for (const row of rows) if (typeof row.data === 'string') row.data = this.#codec.decode(row.data);
     return rows;
   }
 

@@ -2,6 +2,7 @@ import { LonghaulError, messageOf } from '../core/errors.js';
 import { readArchive, readConversation, readOutcomes } from './archive.js';
 import { beginAttempt, failAttempt, interruptStep, writeAttempt } from './attempts.js';
 import { getBlob, putBlob } from './blobs.js';
+import { eraseSession, listSessions } from './catalogue.js';
 import { markDelivery, readUndelivered } from './delivery.js';
 import { readEvents } from './event-log.js';
 import { applyJournal } from './journal.js';
@@ -22,6 +23,7 @@ function createStore(database: Database, identity: StoreIdentity) {
   return {
     ...identity,
     session: read(readSession),
+    listSessions: read(listSessions),
     conversation: read(readConversation),
     archive: read(readArchive),
     events: read(readEvents),
@@ -29,6 +31,7 @@ function createStore(database: Database, identity: StoreIdentity) {
 
     openSession: durable(openSession),
     seedSession: durable(seedSession),
+    eraseSession: durable(eraseSession),
     applyJournal: durable(applyJournal),
 
     undelivered: read(readUndelivered),

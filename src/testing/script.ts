@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { unlessAborted } from '../core/abort.js';
 import { messageOf } from '../core/errors.js';
 import { isRecord, type MaybePromise } from '../core/json.js';
 import type { FinishReason, Message } from '../core/messages.js';
@@ -91,19 +92,10 @@ function callBeat({ name, input = {}, id, rawArguments = JSON.stringify(input) }
   return { type: 'call', id: id ?? `call_${randomBytes(8).toString('hex')}`, name, fragments };
 }
 
-function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = () => reject(signal.reason);
-    if (signal.aborted) abort();
-    signal.addEventListener('abort', abort, { once: true });
-    promise.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
-  });
-}
-
 /** A scripted reply stands in for an open socket, which keeps the process alive while it is silent. */
 async function hold(until: Promise<unknown>, signal: AbortSignal): Promise<void> {
   const keepAlive = setInterval(() => {}, 60_000);
-  await unlessAborted(until, signal).finally(() => clearInterval(keepAlive));
+  await unlessAborted(signal, until).finally(() => clearInterval(keepAlive));
 }
 
 /** Plays the script's reply to one request. After an abort, throws the signal's reason. */
@@ -112,11 +104,11 @@ export async function* play(
   request: ScriptRequest,
   { index, inputTokens, signal }: { index: number; inputTokens: number; signal: AbortSignal },
 ): AsyncGenerator<Beat> {
-  const reply = await unlessAborted(replyTo(script, request, index), signal);
+  const reply = await unlessAborted(signal, replyTo(script, request, index));
   let sent = 0;
   async function* paced(beats: Beat[]) {
     for (const beat of beats) {
-      if (sent++ && reply.delayMs) await unlessAborted(sleep(reply.delayMs, undefined, { signal }), signal);
+      if (sent++ && reply.delayMs) await unlessAborted(signal, sleep(reply.delayMs, undefined, { signal }));
       signal.throwIfAborted();
       yield beat;
     }

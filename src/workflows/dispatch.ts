@@ -36,7 +36,7 @@ export const summarise = (text: string): string => escapeMarkdown(oneLine(text, 
 
 function queueFor({ state }: LiveSession, needs: DispatchOptions['needs']): string {
   const { taskQueue } = workflowInfo();
-  return (needs === 'agent' && (state.agent ? taskQueue : state.host)) || storeQueueOf(taskQueue);
+  return (needs === 'agent' && (state.identity.agent ? taskQueue : state.host)) || storeQueueOf(taskQueue);
 }
 
 /** Activities report a final failure as a non-retryable error whose type is the failure's code. */

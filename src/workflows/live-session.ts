@@ -34,8 +34,8 @@ export class LiveSession {
   }
 
   get ref(): SessionRef {
-    const { incarnation, agent, params } = this.state;
-    return { id: workflowInfo().workflowId, incarnation, agent, params };
+    const { incarnation, identity } = this.state;
+    return { id: workflowInfo().workflowId, incarnation, ...identity };
   }
 
   get stateName(): SessionStateName {

@@ -1,16 +1,22 @@
-import { ApplicationFailure, CancellationScope, condition, upsertMemo, workflowInfo } from '@temporalio/workflow';
-import { isRecord, type Json } from '../core/json.js';
-import { idProblem, LIMITS } from '../core/limits.js';
+import {
+  ApplicationFailure,
+  CancellationScope,
+  condition,
+  scheduleLocalActivity,
+  upsertMemo,
+  workflowInfo,
+} from '@temporalio/workflow';
 import { STORE_MEMO, type Outcome } from '../core/protocol.js';
-import { sizeProblem } from '../core/requests.js';
 import { noUsage } from '../core/usage.js';
+import { runBackground } from './background.js';
 import { inline } from './converter.js';
 import { dispatch } from './dispatch.js';
-import { LiveSession } from './live-session.js';
+import type { LiveSession } from './live-session.js';
 import { handleQueries } from './queries.js';
 import { restore, rollOver, rolloverDue } from './rollover.js';
-import { abortOperation, cancel, clear, handleSignals, send } from './signals.js';
-import { initialState, type Operation } from './state.js';
+import { cancel, clear, handleSignals } from './signals.js';
+import { startSession } from './start.js';
+import type { Operation } from './state.js';
 import { advance } from './turn.js';
 
 const RECENT_CHECKPOINTS = 8;
@@ -29,9 +35,7 @@ export async function agentSession(start?: unknown, ...pages: unknown[]): Promis
     cancel(session, {});
   });
 
-  await CancellationScope.nonCancellable(() =>
-    Promise.race([run(session), saveJournal(session), expireSends(session)]),
-  );
+  await CancellationScope.nonCancellable(() => Promise.race([run(session), runBackground(session)]));
   if (cancellation) throw cancellation;
   return resultOf(session);
 }
@@ -39,6 +43,7 @@ export async function agentSession(start?: unknown, ...pages: unknown[]): Promis
 async function run(session: LiveSession): Promise<void> {
   const { state } = session;
   const mayClose = () => state.closing || state.closeWhenIdle || !!state.problem;
+  const isSettled = () => !state.journal.length && !session.repliesInFlight && !state.notices.length;
   for (;;) {
     const operation = state.queue[0];
     session.closed &&= !operation;
@@ -51,38 +56,9 @@ async function run(session: LiveSession): Promise<void> {
     else if (!session.closed) {
       session.closed = true;
       session.record({ type: 'events', events: [] });
-    } else if (state.journal.length || session.repliesInFlight) {
-      const isSaved = () => !state.journal.length && !session.repliesInFlight;
-      await condition(() => isSaved() || state.queue.length > 0 || rolloverDue(session));
-    } else return;
+    } else if (isSettled()) return;
+    else await condition(() => isSettled() || state.queue.length > 0 || rolloverDue(session));
   }
-}
-
-function startSession(start: unknown): LiveSession {
-  const session = new LiveSession(initialState(), []);
-  const problem = applyStart(session, start ?? {});
-  if (!problem) return session;
-  if (session.state.closeWhenIdle) throw ApplicationFailure.nonRetryable(`Malformed start: ${problem}`, 'refused');
-  session.refuse('start', problem);
-  return session;
-}
-
-function applyStart(session: LiveSession, start: unknown): string | void {
-  if (!isRecord(start)) return 'the argument must be a JSON object: { "agent": "…" }';
-  const { state } = session;
-  const { agent, params, closeWhenIdle, message } = start;
-  state.closeWhenIdle = !!closeWhenIdle;
-  const problem =
-    (idProblem(workflowInfo().workflowId) && `the session id ${idProblem(workflowInfo().workflowId)}`) ||
-    ((agent ?? undefined) !== undefined && idProblem(agent) && `"agent" ${idProblem(agent)}`) ||
-    (typeof (closeWhenIdle ?? false) !== 'boolean' && '"closeWhenIdle" must be true or false') ||
-    sizeProblem(params, LIMITS.params, '"params"');
-  if (problem) return (state.problem = problem);
-  state.agent = (agent ?? undefined) as string | undefined;
-  state.params = (params ?? undefined) as Json | undefined;
-  if ((message ?? undefined) === undefined) return;
-  const id = start.id ?? undefined;
-  return id !== undefined && idProblem(id) ? `"id" ${idProblem(id)}` : send(session, { ...start, id: id as string });
 }
 
 /** Registers the session in the store, and takes back whatever an earlier workflow of the same id left there. */
@@ -91,9 +67,9 @@ async function open(session: LiveSession): Promise<void> {
   const input = { session: session.ref, startedAt: workflowInfo().startTime.getTime() };
   const opening = await dispatch(session, 'openSession', input, { needs: 'agent', summary: 'Open the session' });
   if (!opening.done) return;
-  const { messages, revived, problem, agent, params, storeId, ...stored } = opening.value;
+  const { messages, revived, problem, storeId, ...stored } = opening.value;
   upsertMemo({ [STORE_MEMO]: storeId });
-  Object.assign(state, stored, { agent, params, opened: true, hasOlderOutcomes: revived });
+  Object.assign(state, stored, { opened: true, hasOlderOutcomes: revived });
   session.messages = messages;
   if (problem && !state.problem) session.refuse('start', (state.problem = problem));
 }
@@ -106,33 +82,9 @@ async function perform(session: LiveSession, operation: Operation): Promise<void
     const response = { epoch: state.epoch, length: messages.length };
     session.settle(operation, { ok: true, response, usage: noUsage() });
   } else if (state.problem) session.reject(operation, { kind: 'model', code: 'refused', message: state.problem });
-  else if (state.agent || state.host) await advance(session, operation);
+  else if (state.identity.agent || state.host) await advance(session, operation);
   // An inline session that was revived from outside: only its own program can run it.
   else await condition(() => !!state.host || state.queue[0] !== operation || rolloverDue(session));
-}
-
-/** Entries normally ride the next model step. This saves those that the workflow would otherwise sleep on. */
-async function saveJournal(session: LiveSession): Promise<never> {
-  for (;;) {
-    await condition(() => session.state.opened && session.hasUncarriedEntries);
-    const input = { session: session.ref, journal: session.carryJournal() };
-    await dispatch(session, 'saveSession', input, { needs: 'store', summary: 'Save to the store' });
-  }
-}
-
-async function expireSends(session: LiveSession): Promise<never> {
-  const nextDeadline = () => Math.min(...session.state.queue.map(({ deadline }) => deadline ?? Infinity));
-  for (;;) {
-    const deadline = nextDeadline();
-    const moved = () => nextDeadline() !== deadline;
-    if (deadline === Infinity) await condition(moved);
-    else if (!(await condition(moved, Math.max(1, deadline - Date.now()), { summary: 'Send timeout' }))) {
-      for (const operation of session.state.queue.filter((queued) => queued.deadline === deadline)) {
-        const message = `The send did not finish within its timeout of ${operation.request?.timeout} ms.`;
-        abortOperation(session, operation, { kind: 'model', code: 'timeout', message });
-      }
-    }
-  }
 }
 
 function resultOf(session: LiveSession): Outcome | null {
@@ -143,4 +95,9 @@ function resultOf(session: LiveSession): Outcome | null {
   if (!outcome) throw ApplicationFailure.nonRetryable(refused.at(-1)?.reason ?? 'No message was sent.', 'refused');
   if (!outcome.ok) throw ApplicationFailure.nonRetryable(outcome.error.message, outcome.error.code, outcome);
   return inline({ ...outcome });
+}
+
+/** Lets a process that is about to join a task queue ask whose store the workers on it use. */
+export function storeCheck(): Promise<string> {
+  return scheduleLocalActivity('identifyWorker', [], { startToCloseTimeout: '1s' });
 }

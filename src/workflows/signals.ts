@@ -47,7 +47,7 @@ function attach({ state }: LiveSession, { host }: Fields): string | void {
   const isOurs = typeof host === 'string' && host.startsWith(prefix) && !idProblem(host.slice(prefix.length));
   if (!isOurs)
     return `"host" must be a task queue that starts with "${prefix}": is LONGHAUL_TASK_QUEUE the same everywhere?`;
-  if (state.agent) return `this session belongs to the named agent "${state.agent}"`;
+  if (state.identity.agent) return `this session belongs to the named agent "${state.identity.agent}"`;
   state.host = host;
 }
 

@@ -1,9 +1,9 @@
 import { workflowInfo } from '@temporalio/workflow';
 import type { CompactionTrigger } from '../core/compaction.js';
-import type { JournalEntry } from '../core/journal.js';
+import type { JournalEntry, SessionIdentity } from '../core/journal.js';
 import type { Json } from '../core/json.js';
 import type { Failure, OutcomeRecord, ReplyTarget, SendRequest, SessionStatus, StopReason } from '../core/protocol.js';
-import type { CallResult, ModelReply } from '../core/steps.js';
+import type { CallResult, Listener, ModelReply, Notice } from '../core/steps.js';
 import { noUsage, type Stats } from '../core/usage.js';
 
 /** Raise this, and migrate in `restore`, when a running workflow's state would no longer be read correctly. */
@@ -49,11 +49,12 @@ export interface TurnState {
 export interface SessionState {
   version: typeof STATE_VERSION;
   incarnation: string;
-  agent?: string;
-  params?: Json;
+  identity: SessionIdentity;
   host?: string;
   model?: string;
-  hasContextStore?: boolean;
+  listeners?: Listener[];
+  /** What hooks have not yet heard of. */
+  notices: Notice[];
   opened: boolean;
   /** Why this session can run no turn. */
   problem?: string;
@@ -79,6 +80,8 @@ export function initialState(): SessionState {
   return {
     version: STATE_VERSION,
     incarnation: workflowInfo().runId,
+    identity: {},
+    notices: [],
     opened: false,
     closeWhenIdle: false,
     closing: false,

@@ -104,7 +104,7 @@ function takeReply(session: LiveSession, turn: TurnState, reply: ModelReply): vo
   const { message, calls } = reply;
   session.spend(reply.usage);
   session.state.model = message.model;
-  session.state.hasContextStore = reply.hasContextStore;
+  session.state.listeners = reply.listeners;
   turn.stepsTaken++;
   turn.compacted = [];
   turn.lastText = textOf(message.content);
@@ -221,7 +221,8 @@ function earlyEnding({ abort, request }: Operation, turn: TurnState): Ending {
 }
 
 async function end(session: LiveSession, operation: Operation, turn: TurnState, ending: Ending): Promise<void> {
-  if (session.state.hasContextStore && operation.type === 'send') {
+  const listeners = (operation.type === 'send' && session.state.listeners) || [];
+  if (listeners.includes('contextStore')) {
     const input = { session: session.ref, journal: session.carryJournal() };
     const updated = await dispatch(session, 'updateContextStore', input, {
       needs: 'agent',
@@ -239,4 +240,5 @@ async function end(session: LiveSession, operation: Operation, turn: TurnState, 
   session.emit({ type: 'turn:end', status, usage, timing });
   session.state.turn = undefined;
   session.settle(operation, outcome);
+  if (listeners.includes('onResult')) session.state.notices.push({ hook: 'onResult', id: operation.id });
 }

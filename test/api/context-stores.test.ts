@@ -21,7 +21,7 @@ describe.each([
   ['SQLite', () => new SQLiteContextStore(path)],
   ['two methods', () => own()],
 ])('%s', (_name, create) => {
-  test.each(contextStoreContract(create))('$name', ({ run }) => run());
+  test.each(contextStoreContract(create))('$name', (check) => check.run());
 
   test('seeds a new session, and has every committed message when a send settles', async () => {
     const contextStore = create();

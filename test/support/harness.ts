@@ -4,7 +4,8 @@ import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { Client, Connection } from '@temporalio/client';
-import { Agent, tool } from 'longhaul';
+import { Agent, startWorker, tool } from 'longhaul';
+import { connect } from 'longhaul/client';
 import { scriptedProvider } from 'longhaul/testing';
 import { afterAll, expect, inject, onTestFinished } from 'vitest';
 import { z } from 'zod';
@@ -86,3 +87,22 @@ export function startNode(args, env = {}, options = {}) {
 
 /** Runs source text as a user's program that imports the built package. */
 export const startProgram = (source, env) => startNode(['--input-type=module', '-e', source], env);
+
+/** A worker in this process with these named agents, on a task queue of its own, and a remote client for it. */
+export async function fleet(agents, config = {}) {
+  const options = { ...runtime, taskQueue: `test-${randomUUID()}` };
+  const worker = await startWorker({ agents, ...config }, options);
+  const client = connect(options);
+  onTestFinished(async () => {
+    await client.close();
+    await worker.stop();
+  });
+  return { client, worker, options, session: (agent, params?) => client.session(randomUUID(), { agent, params }) };
+}
+
+/** The configuration of an agent with a scripted model. */
+export const scriptedConfig = (script, config = {}) => ({
+  provider: scriptedProvider(script),
+  model: 'scripted',
+  ...config,
+});

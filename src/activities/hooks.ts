@@ -1,0 +1,32 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { keepAlive } from '../client/keep-alive.js';
+import { describeOutcome } from '../client/results.js';
+import { messageOf } from '../core/errors.js';
+import type { ActivityInput } from '../core/steps.js';
+import { FinalFailure, requireAgent, RetryLater, type ActivityContext } from './context.js';
+import { backoff } from './signals.js';
+
+/** With the backoff, about a day. */
+const MAX_ATTEMPTS = 1500;
+const STAY_FOR_RETRY_MS = 2000;
+
+/** Tells the agent's own code of something. It is retried until it returns, so it may hear of one thing twice. */
+export async function runHook(
+  { session, journal, notice }: ActivityInput<'runHook'>,
+  context: ActivityContext,
+): Promise<void> {
+  const { store, attempt } = context;
+  await store.applyJournal(session, journal);
+  const { hooks } = await requireAgent(context, session);
+  const [outcome] = await store.outcomes(session.id, [notice.id]);
+  const result = await describeOutcome(store, session.id, outcome!);
+  try {
+    await hooks.onResult?.({ ...result, id: notice.id, sessionId: session.id, params: session.params });
+  } catch (error) {
+    if (attempt >= MAX_ATTEMPTS) throw new FinalFailure('hook_failed', messageOf(error));
+    const delay = backoff(attempt - 1);
+    // An inline agent's program would otherwise exit before the retry.
+    if (!session.agent) void keepAlive(() => sleep(delay + STAY_FOR_RETRY_MS));
+    throw new RetryLater('hook_failed', messageOf(error), delay);
+  }
+}

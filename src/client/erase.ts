@@ -1,0 +1,32 @@
+import type { Client } from '@temporalio/client';
+import { WORKFLOW_TYPE } from '../core/protocol.js';
+import type { Backend } from './connection.js';
+import { WorkflowLink } from './workflow-link.js';
+
+const GRPC_NOT_FOUND = 5;
+
+/** Erases a session and its sub-agents from Temporal and the store. The store goes last, so a failure can be retried. */
+export async function eraseSession(backend: Backend, id: string): Promise<void> {
+  const [store, client] = await Promise.all([backend.store(), backend.temporal()]);
+  const running = await new WorkflowLink(backend, id).describe();
+  if (running) await client.workflow.getHandle(id).terminate('Deleted').catch(unless('WorkflowNotFoundError'));
+  for (const child of await store.listSessions({ parent: id, limit: Infinity }))
+    await eraseSession(backend, child.sessionId);
+  for (const runId of await runsOf(client, id)) {
+    await client.workflowService
+      .deleteWorkflowExecution({ namespace: client.options.namespace, workflowExecution: { workflowId: id, runId } })
+      .catch((error: { code?: number }) => (error.code === GRPC_NOT_FOUND ? undefined : Promise.reject(error)));
+  }
+  await store.eraseSession(id);
+}
+
+const unless = (name: string) => (error: Error) => (error.name === name ? undefined : Promise.reject(error));
+
+async function runsOf(client: Client, id: string): Promise<Set<string>> {
+  // Listing lags a little behind, so the latest run is asked for by itself.
+  const latest = await client.workflow.getHandle(id).describe().catch(unless('WorkflowNotFoundError'));
+  const runs = new Set(latest?.type === WORKFLOW_TYPE ? [latest.runId] : []);
+  const query = `WorkflowId = ${JSON.stringify(id)} AND WorkflowType = "${WORKFLOW_TYPE}"`;
+  for await (const { runId, workflowId } of client.workflow.list({ query })) if (workflowId === id) runs.add(runId);
+  return runs;
+}

@@ -1,0 +1,11 @@
+export { LonghaulError } from '../core/errors.js';
+export type { SessionStatus, StopReason } from '../core/protocol.js';
+export * from '../events.js';
+export type { ListOptions, SessionSummary } from '../stores/catalogue.js';
+export { connect, type LonghaulClient, type RemoteSession, type SessionOptions } from './connect.js';
+export type { EventsOptions } from './event-stream.js';
+export { Instruct, InstructVariableError, type ParsedSchema } from './instruct.js';
+export { AgentAbortError } from './results.js';
+export type { AgentErrorResult, AgentFailure, AgentHandle, AgentResult } from './results.js';
+export type { SendOptions } from './send.js';
+export type { RuntimeOptions } from './settings.js';

@@ -1,0 +1,100 @@
+import { LRUCache } from 'lru-cache';
+import { FinalFailure } from '../activities/context.js';
+import { LonghaulError } from '../core/errors.js';
+import type { SessionRef } from '../core/journal.js';
+import { canonicalJson } from '../core/json.js';
+import { promptCompactor } from '../core/prompt-compactor.js';
+import { MCP } from '../tools/mcp/index.js';
+import type { AgentConfig } from './agent-config.js';
+import type { LonghaulConfig } from './config.js';
+import { ConfiguredAgent } from './configured-agent.js';
+import { createAgentConfig, type AgentDefinition } from './definition.js';
+
+const MAX_SESSIONS = 5000;
+const SESSION_TTL_MS = 30 * 60 * 1000;
+const MAX_CONNECTIONS = 500;
+/** Longer than a tool's default timeout, so that no connection closes under a call. */
+const CONNECTION_TTL_MS = 2 * 60 * 60 * 1000;
+
+const connectionKey = (mcp: MCP, session: SessionRef) => canonicalJson([mcp.config, session.params]);
+
+/** The agents of a config file. Each session gets its own registry, and each tenant its own MCP connections. */
+export class NamedAgents {
+  readonly #config: LonghaulConfig;
+  readonly #sessions = new LRUCache<string, Promise<ConfiguredAgent>>({
+    max: MAX_SESSIONS,
+    ttl: SESSION_TTL_MS,
+    updateAgeOnGet: true,
+  });
+  readonly #connections = new LRUCache<string, MCP>({
+    max: MAX_CONNECTIONS,
+    ttl: CONNECTION_TTL_MS,
+    ttlAutopurge: true,
+    updateAgeOnGet: true,
+    dispose: (mcp) => void mcp.close().catch(() => {}),
+  });
+
+  constructor(config: LonghaulConfig) {
+    this.#config = config;
+  }
+
+  async find(session: SessionRef): Promise<ConfiguredAgent> {
+    const key = session.incarnation;
+    let building = this.#sessions.get(key);
+    if (!building) {
+      this.#sessions.set(key, (building = this.#build(session)));
+      building.catch(() => this.#sessions.delete(key));
+    }
+    const agent = await building;
+    if ([...agent.mcps.keys()].every((mcp) => this.#connections.get(connectionKey(mcp, session)) === mcp)) return agent;
+    this.#sessions.delete(key);
+    return this.find(session);
+  }
+
+  async close(): Promise<void> {
+    await Promise.allSettled([...this.#connections.values()].map((mcp) => mcp.close()));
+  }
+
+  async #build(session: SessionRef): Promise<ConfiguredAgent> {
+    try {
+      const config = await this.#configFor(session);
+      const mcps = config.mcps?.map((mcp) => this.#connect(mcp, session));
+      return new ConfiguredAgent({ name: session.agent, compaction: promptCompactor(), ...config, mcps });
+    } catch (error) {
+      // Any other error may pass, such as a database that the agent's function reads, and is retried.
+      throw error instanceof LonghaulError ? new FinalFailure('invalid_agent', error.message) : error;
+    }
+  }
+
+  async #configFor({ id, agent = '', params, definition }: SessionRef): Promise<AgentConfig> {
+    const { agents, resolver } = this.#config;
+    if (definition) {
+      if (!resolver)
+        throw new FinalFailure('unknown_agent', 'This worker takes no agent definitions: its config has no resolver.');
+      return this.#resolveRemote(definition as unknown as AgentDefinition);
+    }
+    const named = Object.hasOwn(agents, agent) ? agents[agent] : undefined;
+    if (!named)
+      throw new FinalFailure(
+        'unknown_agent',
+        `There is no agent "${agent}". The worker has: ${Object.keys(agents).join(', ')}.`,
+      );
+    const config = typeof named === 'function' ? await named({ sessionId: id, params }) : named;
+    return 'version' in config ? createAgentConfig(config, resolver!) : config;
+  }
+
+  /** A caller's definition is data. It gets servers, provider tools and raw options only as the resolver grants them. */
+  async #resolveRemote(definition: AgentDefinition): Promise<AgentConfig> {
+    const config = await createAgentConfig(definition, async (given) => {
+      const resolved = await this.#config.resolver!(given);
+      return { ...resolved, mcps: resolved.mcps ?? [], providerTools: resolved.providerTools ?? [] };
+    });
+    return { ...config, providerOptions: undefined };
+  }
+
+  #connect(mcp: MCP, session: SessionRef): MCP {
+    const key = connectionKey(mcp, session);
+    if (!this.#connections.has(key)) this.#connections.set(key, new MCP(mcp.config));
+    return this.#connections.get(key)!;
+  }
+}

@@ -1,0 +1,63 @@
+import type { Json } from '../core/json.js';
+import type { SessionStateName } from '../core/protocol.js';
+import type { Stats } from '../core/usage.js';
+import { topicOf, type StoredSession } from './sessions.js';
+import { all, notify, run, type Parameter, type Sql } from './sql.js';
+
+export interface SessionSummary {
+  sessionId: string;
+  /** Absent for an inline agent. */
+  agent?: string;
+  params?: Json;
+  /** The session whose sub-agent this is. */
+  parent?: string;
+  state: SessionStateName;
+  /** The start of its first message. */
+  title?: string;
+  usage: Stats;
+  /** The length of its conversation, and of its event log. */
+  messages: number;
+  events: number;
+  createdAt: string;
+  updatedAt: string;
+}
+
+export interface ListOptions {
+  agent?: string;
+  state?: SessionStateName;
+  /** Lists the sub-agents of this session. Without it, they are left out. */
+  parent?: string;
+  /** The default is 100. */
+  limit?: number;
+  /** The last session of the page before. */
+  after?: Pick<SessionSummary, 'sessionId' | 'updatedAt'>;
+}
+
+export function summarise(session: StoredSession): SessionSummary {
+  const { id: sessionId, agent, params, parent, state, title, usage, length: messages, nextOffset: events } = session;
+  const [createdAt, updatedAt] = [new Date(session.createdAt).toISOString(), new Date(session.updatedAt).toISOString()];
+  return { sessionId, agent, params, parent, state, title, usage, messages, events, createdAt, updatedAt };
+}
+
+/** Most recently active first. */
+export function* listSessions({ agent, state, parent, limit = 100, after }: ListOptions = {}): Sql<SessionSummary[]> {
+  const filters: [sql: string, ...Parameter[]][] = [parent ? ['parent = ?', parent] : ['parent IS NULL']];
+  if (agent) filters.push(['agent = ?', agent]);
+  if (state) filters.push(['state = ?', state]);
+  if (after) filters.push(['(updated_at, id) < (?, ?)', Date.parse(after.updatedAt), after.sessionId]);
+  const rows = yield* all<{ data: StoredSession }>(
+    `SELECT data FROM sessions WHERE ${filters.map(([sql]) => sql).join(' AND ')} ORDER BY updated_at DESC, id DESC LIMIT ?`,
+    ...filters.flatMap(([, ...parameters]) => parameters),
+    Math.min(limit, Number.MAX_SAFE_INTEGER),
+  );
+  return rows.map(({ data }) => summarise(data));
+}
+
+/** The session's row goes first: its lock holds off any writer, which then finds that the session is gone. */
+export function* eraseSession(id: string): Sql<void> {
+  yield* run('DELETE FROM sessions WHERE id = ?', id);
+  for (const table of ['messages', 'epochs', 'events', 'outcomes', 'calls', 'blobs']) {
+    yield* run(`DELETE FROM ${table} WHERE session = ?`, id);
+  }
+  yield* notify(topicOf('control', id));
+}

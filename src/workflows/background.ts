@@ -1,0 +1,55 @@
+import { condition } from '@temporalio/workflow';
+import type { Notice } from '../core/steps.js';
+import { dispatch } from './dispatch.js';
+import type { LiveSession } from './live-session.js';
+import { rolloverOverdue } from './rollover.js';
+import { abortOperation } from './signals.js';
+
+/** What goes on beside the turn. None of it ever returns. */
+export function runBackground(session: LiveSession): Promise<never> {
+  return Promise.race([runHook(session, 'onResult'), saveJournal(session), expireSends(session)]);
+}
+
+/** Delivers one hook's notices in order. A hook that keeps failing holds up its own notices and nothing else. */
+async function runHook(session: LiveSession, hook: Notice['hook']): Promise<never> {
+  const { state } = session;
+  const next = () => state.notices.find((notice) => notice.hook === hook);
+  for (;;) {
+    await condition(() => !!next() && !rolloverOverdue());
+    const notice = next()!;
+    const input = { session: session.ref, journal: session.carryJournal(), notice };
+    const heard = await dispatch(session, 'runHook', input, {
+      needs: 'agent',
+      summary: hook,
+      finishesBeforeMoving: true,
+    });
+    if (!heard.done && heard.failure) session.refuse(hook, heard.failure.message);
+    if (heard.done || heard.failure) state.notices = state.notices.filter((other) => other !== notice);
+  }
+}
+
+/** Entries normally ride the next model step. This saves those that the workflow would otherwise sleep on. */
+async function saveJournal(session: LiveSession): Promise<never> {
+  for (;;) {
+    await condition(() => session.state.opened && session.hasUncarriedEntries);
+    // Another activity may have been scheduled in the same instant.
+    if (!session.hasUncarriedEntries) continue;
+    const input = { session: session.ref, journal: session.carryJournal() };
+    await dispatch(session, 'saveSession', input, { needs: 'store', summary: 'Save to the store' });
+  }
+}
+
+async function expireSends(session: LiveSession): Promise<never> {
+  const nextDeadline = () => Math.min(...session.state.queue.map(({ deadline }) => deadline ?? Infinity));
+  for (;;) {
+    const deadline = nextDeadline();
+    const moved = () => nextDeadline() !== deadline;
+    if (deadline === Infinity) await condition(moved);
+    else if (!(await condition(moved, Math.max(1, deadline - Date.now()), { summary: 'Send timeout' }))) {
+      for (const operation of session.state.queue.filter((queued) => queued.deadline === deadline)) {
+        const message = `The send did not finish within its timeout of ${operation.request?.timeout} ms.`;
+        abortOperation(session, operation, { kind: 'model', code: 'timeout', message });
+      }
+    }
+  }
+}

@@ -1,0 +1,39 @@
+import { ApplicationFailure, workflowInfo } from '@temporalio/workflow';
+import { isRecord, type Json } from '../core/json.js';
+import { idProblem, LIMITS } from '../core/limits.js';
+import { sizeProblem } from '../core/requests.js';
+import { LiveSession } from './live-session.js';
+import { send } from './signals.js';
+import { initialState } from './state.js';
+
+/** The name under which a session that brought its own definition is listed. */
+const DEFINED_AGENT = '(definition)';
+
+export function startSession(start: unknown): LiveSession {
+  const session = new LiveSession(initialState(), []);
+  const problem = applyStart(session, start ?? {});
+  if (!problem) return session;
+  if (session.state.closeWhenIdle) throw ApplicationFailure.nonRetryable(`Malformed start: ${problem}`, 'refused');
+  session.refuse('start', problem);
+  return session;
+}
+
+const invalidId = (name: string, id: unknown) => id !== undefined && idProblem(id) && `${name} ${idProblem(id)}`;
+
+function applyStart(session: LiveSession, start: unknown): string | void {
+  if (!isRecord(start)) return 'the argument must be a JSON object: { "agent": "…" }';
+  const { state } = session;
+  // Null counts as absent, as many languages write it so.
+  const fields = Object.fromEntries(Object.entries(start).filter(([, value]) => value !== null));
+  const { agent, params, closeWhenIdle = false, id } = fields;
+  const definition = isRecord(agent) ? (agent as Json) : undefined;
+  state.closeWhenIdle = !!closeWhenIdle;
+  state.problem =
+    invalidId('the session id', workflowInfo().workflowId) ||
+    (definition ? sizeProblem(definition, LIMITS.params, '"agent"') : invalidId('"agent"', agent)) ||
+    (typeof closeWhenIdle !== 'boolean' && '"closeWhenIdle" must be true or false') ||
+    sizeProblem(params, LIMITS.params, '"params"');
+  if (state.problem) return state.problem;
+  state.identity = { agent: definition ? DEFINED_AGENT : (agent as string), params: params as Json, definition };
+  if ('message' in fields) return invalidId('"id"', id) || send(session, { ...fields, id: id as string });
+}
