@@ -57,5 +57,6 @@ export function endpointOf(settings: ProviderSettings, vendor: Vendor): () => En
 /** The client options that the Anthropic and OpenAI SDKs share. Retries and timeouts belong to the caller. */
 export function clientOptions({ apiKey }: Endpoint, fetch: typeof globalThis.fetch) {
   // Without a key, the SDKs would look for other credentials. The placeholder's header is never sent.
-  return { apiKey: apiKey ?? 'none', fetch, maxRetries: 0, logLevel: 'off' as const };
+  const defaultHeaders = { authorization: apiKey ? `Bearer ${apiKey}` : null };
+  return { apiKey: apiKey ?? 'none', defaultHeaders, fetch, maxRetries: 0, logLevel: 'off' as const };
 }

@@ -38,7 +38,6 @@ export function anthropic(settings: ProviderSettings = {}): Provider {
           ...clientOptions(endpoint, fetch),
           // The SDK adds the version itself.
           baseURL: endpoint.url.href.replace(/(\/v1)?\/*$/, ''),
-          defaultHeaders: endpoint.apiKey ? {} : { 'x-api-key': null, authorization: null },
           streamIdleTimeout: null,
         });
         return client.messages.create(body, { signal });

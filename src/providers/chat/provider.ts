@@ -28,7 +28,6 @@ export function openaiCompatible(settings: ProviderSettings = {}): Provider {
         const client = new OpenAI({
           ...clientOptions(endpoint, fetch),
           baseURL: endpoint.url.href,
-          defaultHeaders: { authorization: endpoint.apiKey ? `Bearer ${endpoint.apiKey}` : null },
           adminAPIKey: null,
           ...(!endpoint.official && { organization: null, project: null }),
         });

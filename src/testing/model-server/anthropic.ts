@@ -2,7 +2,17 @@ import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { type AssistantPart, type FilePart, type TextPart, textOf } from '../../core/messages.js';
 import type { Beat, ScriptedError, ScriptRequest } from '../script.js';
-import { blocks, filePart, identifier, parse, reject, Transcript, userContent, type WireApi } from './wire.js';
+import {
+  bearerToken,
+  blocks,
+  filePart,
+  identifier,
+  parse,
+  reject,
+  Transcript,
+  userContent,
+  type WireApi,
+} from './wire.js';
 
 const json = z.record(z.string(), z.unknown());
 const text = z.object({
@@ -218,8 +228,8 @@ function reply({ model }: ScriptRequest) {
 export const anthropicMessages: WireApi = {
   name: 'anthropic',
   path: /^(\/v1)*\/messages$/,
-  keyOf: (headers) => headers['x-api-key']?.toString(),
-  wrongKey: (key) => ({ status: 401, message: `invalid x-api-key: ${key}` }),
+  keyOf: (headers) => headers['x-api-key']?.toString() ?? bearerToken(headers),
+  wrongKey: (key) => ({ status: 401, message: `invalid API key: ${key}` }),
   overflow: (tokens, limit) => ({ status: 400, message: `prompt is too long: ${tokens} tokens > ${limit} maximum` }),
   read,
   errorBody,

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { type AssistantPart, type FilePart, type FinishReason, type TextPart, textOf } from '../../core/messages.js';
 import type { Beat, ScriptedError, ScriptRequest } from '../script.js';
 import {
+  bearerToken,
   blocks,
   filePart,
   identifier,
@@ -134,6 +135,8 @@ const FINISH_REASONS: Partial<Record<FinishReason, string>> = {
   max_tokens: 'length',
   refusal: 'content_filter',
   context_window_exceeded: 'model_length',
+  // On this wire `error` is a fault to retry. A reply that just ends badly has a reason that no client knows.
+  error: 'unknown',
 };
 
 const frame = (data: object) => `data: ${JSON.stringify(data)}\n\n`;
@@ -179,7 +182,7 @@ function reply({ model }: ScriptRequest, body: unknown) {
 export const chatCompletions: WireApi = {
   name: 'chat',
   path: /^(\/v1)*\/chat\/completions$/,
-  keyOf: (headers) => headers.authorization?.replace(/^Bearer /, ''),
+  keyOf: bearerToken,
   wrongKey: (key) => ({ status: 401, message: `Incorrect API key provided: ${key}` }),
   overflow: (tokens, limit) => ({
     status: 400,

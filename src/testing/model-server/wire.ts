@@ -43,6 +43,8 @@ export function parseObject(text: string, what: string): Record<string, unknown>
   return reject(`${what} must be a JSON object`);
 }
 
+export const bearerToken = (headers: IncomingHttpHeaders) => headers.authorization?.replace(/^Bearer /, '');
+
 export const identifier = (length: number) => z.string().regex(new RegExp(`^[a-zA-Z0-9_-]{1,${length}}$`));
 
 /** Both APIs take a string in place of a list with one text block. */
