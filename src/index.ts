@@ -28,3 +28,5 @@ export { ToolRegistry } from './tools/registry.js';
 export type { AgentHooks, ResultNotice } from './activities/context.js';
 export { defineConfig, type LonghaulConfig, type NamedAgent } from './runtime/config.js';
 export { startWorker, type LonghaulWorker } from './runtime/worker.js';
+export type { InstructInputs, InstructOptions } from './client/instruct.js';
+export type { FileResolveRequest, LoadFileOptions, ResolvedFileSource } from './tools/files.js';

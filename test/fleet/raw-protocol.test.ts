@@ -66,7 +66,7 @@ test("a user's workflow gets typed output as a parent or by replyTo, and a faile
     });
     expect((await failure({ agent: 'a', message: 'fail' })).type).toBe('auth');
     expect((await failure({ agent: 'nobody', message: 'Hi' })).message).toContain('no agent "nobody"');
-    expect((await failure({ agent: 'a', message: 7 })).message).toContain('Malformed start');
+    expect((await failure({ agent: 'a', message: 7 })).message).toContain('"message" must be');
     expect((await failure({ agent: 'a', message: 'Hi', schema: { type: 'nonsense' } })).type).toBe('refused');
 
     const remote = session('a');
