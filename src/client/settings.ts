@@ -10,7 +10,7 @@ export interface RuntimeOptions {
   namespace?: string;
   /** `LONGHAUL_TASK_QUEUE`, or `longhaul`. */
   taskQueue?: string;
-  /** The path of a SQLite file. `LONGHAUL_STORE`, or `store.db` in the data folder. */
+  /** A `postgres://` URL, the path of a SQLite file, or `:memory:`. `LONGHAUL_STORE`, or `store.db` in the data folder. */
   store?: string;
 }
 

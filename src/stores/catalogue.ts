@@ -1,7 +1,7 @@
 import type { Json } from '../core/json.js';
 import type { SessionStateName } from '../core/protocol.js';
 import type { Stats } from '../core/usage.js';
-import { topicOf, type StoredSession } from './sessions.js';
+import { lockOrCreate, topicOf, type StoredSession } from './sessions.js';
 import { all, notify, run, type Parameter, type Sql } from './sql.js';
 
 export interface SessionSummary {
@@ -45,8 +45,9 @@ export function* listSessions({ agent, state, parent, limit = 100, after }: List
   if (agent) filters.push(['agent = ?', agent]);
   if (state) filters.push(['state = ?', state]);
   if (after) filters.push(['(updated_at, id) < (?, ?)', Date.parse(after.updatedAt), after.sessionId]);
+  // All rows have one parent, but Postgres reads the index in order only if the ordering names it.
   const rows = yield* all<{ data: StoredSession }>(
-    `SELECT data FROM sessions WHERE ${filters.map(([sql]) => sql).join(' AND ')} ORDER BY updated_at DESC, id DESC LIMIT ?`,
+    `SELECT data FROM sessions WHERE ${filters.map(([sql]) => sql).join(' AND ')} ORDER BY parent DESC, updated_at DESC, id DESC LIMIT ?`,
     ...filters.flatMap(([, ...parameters]) => parameters),
     Math.min(limit, Number.MAX_SAFE_INTEGER),
   );
@@ -55,6 +56,8 @@ export function* listSessions({ agent, state, parent, limit = 100, after }: List
 
 /** The session's row goes first: its lock holds off any writer, which then finds that the session is gone. */
 export function* eraseSession(id: string): Sql<void> {
+  // Without a row to lock, a session that began meanwhile would lose its messages and keep its row.
+  yield* lockOrCreate(id);
   yield* run('DELETE FROM sessions WHERE id = ?', id);
   for (const table of ['messages', 'epochs', 'events', 'outcomes', 'calls', 'blobs']) {
     yield* run(`DELETE FROM ${table} WHERE session = ?`, id);

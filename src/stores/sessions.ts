@@ -71,8 +71,9 @@ export function* lockOrCreate(id: string): Sql<StoredSession> {
     sealed: 0,
   };
   const empty: StoredSession = { id, state: 'closed', usage: noUsage(), createdAt: now, updatedAt: now, ...counters };
+  // The update changes nothing. It locks a row that exists, which could otherwise be erased before it is read.
   yield* run(
-    'INSERT INTO sessions VALUES (?, NULL, NULL, ?, ?, ?) ON CONFLICT DO NOTHING',
+    'INSERT INTO sessions VALUES (?, NULL, NULL, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET state = sessions.state',
     id,
     empty.state,
     now,

@@ -32,8 +32,11 @@ export function* notify(topic: string): Sql<void> {
 
 export const content = (value: unknown): Content => ({ content: value });
 
-/** A `durable` write survives power loss. A `quick` one survives a crash, and power loss once a durable one follows. */
-export type Access = 'read' | 'quick' | 'durable';
+/**
+ * The statements of a `snapshot` see one moment; those of a `read` need not. A `durable` write survives power loss. A
+ * `quick` one survives a crash, and power loss once a durable one follows. Only one `migration` runs at a time.
+ */
+export type Access = 'read' | 'snapshot' | 'quick' | 'durable' | 'migration';
 
 /** Turns the values of `data` columns into text and back. */
 export interface ContentCodec {
@@ -45,6 +48,15 @@ export const PLAIN_JSON: ContentCodec = {
   encode: (value) => JSON.stringify(value),
   decode: (text) => JSON.parse(text),
 };
+
+export function encodeParameters(codec: ContentCodec, parameters: Parameter[]): Exclude<Parameter, Content>[] {
+  return parameters.map((value) => (typeof value === 'object' && value ? codec.encode(value.content) : value));
+}
+
+export function decodeRows(codec: ContentCodec, rows: Record<string, unknown>[]): Record<string, unknown>[] {
+  for (const row of rows) if (typeof row.data === 'string') row.data = codec.decode(row.data);
+  return rows;
+}
 
 export interface Database {
   transact<T>(access: Access, work: Sql<T>): Promise<T>;

@@ -1,7 +1,16 @@
 import { closeSync, openSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Sqlite from 'libsql';
-import { PLAIN_JSON, type Access, type ContentCodec, type Database, type Parameter, type Sql } from './sql.js';
+import {
+  decodeRows,
+  encodeParameters,
+  PLAIN_JSON,
+  type Access,
+  type ContentCodec,
+  type Database,
+  type Parameter,
+  type Sql,
+} from './sql.js';
 import { Watchers } from './watchers.js';
 
 // SQLite cannot push across processes, so watchers poll: fast while there is traffic, gently when there is none.
@@ -96,7 +105,7 @@ class SqliteDatabase implements Database {
   }
 
   #begin(access: Access): void {
-    if (access === 'read') return void this.#connection.exec('BEGIN');
+    if (access === 'read' || access === 'snapshot') return void this.#connection.exec('BEGIN');
     const synchronous = access === 'durable' ? 'FULL' : 'NORMAL';
     if (synchronous !== this.#synchronous) this.#connection.exec(`PRAGMA synchronous = ${synchronous}`);
     this.#synchronous = synchronous;
@@ -127,13 +136,9 @@ class SqliteDatabase implements Database {
     let statement = this.#statements.get(sql);
     // A write transaction holds the whole database, so there are no rows to lock.
     if (!statement) this.#statements.set(sql, (statement = this.#connection.prepare(sql.replace(/ FOR UPDATE$/, ''))));
-    const values = parameters.map((value) =>
-      typeof value === 'object' && value ? this.#codec.encode(value.content) : value,
-    );
+    const values = encodeParameters(this.#codec, parameters);
     if (!sql.startsWith('SELECT')) return (statement.run(values), []);
-    const rows = statement.all(values) as Record<string, unknown>[];
-    for (const row of rows) if (typeof row.data === 'string') row.data = this.#codec.decode(row.data);
-    return rows;
+    return decodeRows(this.#codec, statement.all(values) as Record<string, unknown>[]);
   }
 
   #schedulePoll(): void {

@@ -1,4 +1,5 @@
 import { LonghaulError, messageOf } from '../core/errors.js';
+import { redact } from '../core/secrets.js';
 import { readArchive, readConversation, readOutcomes } from './archive.js';
 import { beginAttempt, failAttempt, interruptStep, writeAttempt } from './attempts.js';
 import { getBlob, putBlob } from './blobs.js';
@@ -18,23 +19,23 @@ function createStore(database: Database, identity: StoreIdentity) {
     <Args extends unknown[], Result>(work: (...args: Args) => Sql<Result>) =>
     (...args: Args): Promise<Result> =>
       database.transact(access, work(...args));
-  const [read, quick, durable] = [as('read'), as('quick'), as('durable')];
+  const [read, snapshot, quick, durable] = [as('read'), as('snapshot'), as('quick'), as('durable')];
 
   return {
     ...identity,
     session: read(readSession),
     listSessions: read(listSessions),
-    conversation: read(readConversation),
+    conversation: snapshot(readConversation),
     archive: read(readArchive),
     events: read(readEvents),
-    outcomes: read(readOutcomes),
+    outcomes: snapshot(readOutcomes),
 
     openSession: durable(openSession),
     seedSession: durable(seedSession),
     eraseSession: durable(eraseSession),
     applyJournal: durable(applyJournal),
 
-    undelivered: read(readUndelivered),
+    undelivered: snapshot(readUndelivered),
     markDelivery: durable(markDelivery),
 
     beginAttempt: quick(beginAttempt),
@@ -42,7 +43,7 @@ function createStore(database: Database, identity: StoreIdentity) {
     failAttempt: quick(failAttempt),
     interruptStep: durable(interruptStep),
 
-    inspectCall: read(inspectCall),
+    inspectCall: snapshot(inspectCall),
     claimCall: durable(claimCall),
     renewCall: quick(renewCall),
     releaseCall: quick(releaseCall),
@@ -65,16 +66,29 @@ function createStore(database: Database, identity: StoreIdentity) {
 /** The event log, the archive of messages and outcomes, the tool ledger and blobs. */
 export type Store = ReturnType<typeof createStore>;
 
+const isPostgres = (location: string) => /^postgres(ql)?:\/\//i.test(location);
+
+/** `location` is a Postgres URL, the path of a SQLite file, or `:memory:`. */
 export async function openStore(location: string): Promise<Store> {
   let database: Database | undefined;
   try {
-    const { openSqlite } = await import('./sqlite.js');
-    database = await openSqlite(location);
-    return createStore(database, await database.transact('quick', migrate()));
+    if (isPostgres(location)) database = await (await import('./postgres.js')).openPostgres(location);
+    else database = await (await import('./sqlite.js')).openSqlite(location);
+    return createStore(database, await database.transact('migration', migrate()));
   } catch (cause) {
     await database?.close();
     if (cause instanceof LonghaulError) throw cause;
-    const message = `Cannot open the store ${location} (${messageOf(cause)}). Set LONGHAUL_STORE to a file that you can write to.`;
-    throw new LonghaulError('STORE_UNAVAILABLE', message, { cause });
+    throw new LonghaulError('STORE_UNAVAILABLE', explainFailure(location, cause), { cause });
   }
+}
+
+/** A URL is never repeated, since it may hold a password. */
+function explainFailure(location: string, cause: unknown): string {
+  // A host name with several addresses fails once for each.
+  const reason = redact((cause instanceof AggregateError ? cause.errors : [cause]).map(messageOf).join(', '));
+  if (isPostgres(location)) {
+    return `Cannot open the Postgres store (${reason}). Check that the server is up, and the URL in LONGHAUL_STORE.`;
+  }
+  if (location.includes('://')) return 'LONGHAUL_STORE must be a postgres:// URL or the path of a SQLite file.';
+  return `Cannot open the store ${location} (${reason}). Set LONGHAUL_STORE to a file that you can write to.`;
 }
