@@ -1,7 +1,8 @@
 import type { CompactionTrigger } from '../core/compaction.js';
-import { ProviderError } from '../core/errors.js';
+import { messageOf, ProviderError } from '../core/errors.js';
 import { textOf, toolCallsOf, type Message } from '../core/messages.js';
 import type { RequestOptions } from '../core/provider.js';
+import { redact } from '../core/secrets.js';
 import type { CallPlan, ModelInput, ModelResult } from '../core/steps.js';
 import { specOf, timeoutOf } from '../tools/tool.js';
 import { withAttempt, type StreamAttempt } from './attempt.js';
@@ -48,10 +49,16 @@ function wantsCompaction(
 ): boolean {
   const { compaction } = agent;
   if (!compaction?.triggers?.[trigger] || !messages.length) return false;
-  return (
-    compaction.shouldCompactOnTrigger?.({ messages: [...messages] }, { usage: agent.context(messages), trigger }) ??
-    true
-  );
+  try {
+    return (
+      compaction.shouldCompactOnTrigger?.({ messages: [...messages] }, { usage: agent.context(messages), trigger }) ??
+      true
+    );
+  } catch (error) {
+    // Like an automatic compaction that fails, this must not cost the turn its reply.
+    process.emitWarning(`shouldCompactOnTrigger threw: ${redact(messageOf(error))}`, 'LonghaulWarning');
+    return false;
+  }
 }
 
 function recoverFromOverflow(error: ProviderError, { compaction }: HostedAgent, input: ModelInput): ModelResult {

@@ -56,14 +56,20 @@ export async function runTool(
   // Temporal also drops an attempt whose heartbeats it missed. That is no reason to abort a side effect half way.
   dropped.addEventListener('abort', async () => (await context.isRunning(session.id).catch(() => true)) || close());
   if (!slots.has(tool)) slots.set(tool, pLimit(tool.concurrency ?? Infinity));
-  return slots.get(tool)!(() => claimAndExecute(tool, run, controller, store)).finally(unwatch);
+  return new Promise<Verdict | undefined>((resolve, reject) => {
+    void slots.get(tool)!(async () => {
+      const started: Promise<unknown>[] = [];
+      await claimAndExecute(tool, run, { controller, store, started }).then(resolve, reject);
+      // A tool that ignores its signal still occupies whatever the limit protects.
+      await Promise.allSettled(started);
+    });
+  }).finally(unwatch);
 }
 
 async function claimAndExecute(
   tool: Tool,
   run: Run,
-  controller: AbortController,
-  store: Store,
+  { controller, store, started }: { controller: AbortController; store: Store; started: Promise<unknown>[] },
 ): Promise<Verdict | undefined> {
   const { agent, input, runs } = run;
   const { session, turnId, traceparent, plan, call } = input;
@@ -86,10 +92,9 @@ async function claimAndExecute(
   };
   const inCall = <T>(work: () => MaybePromise<T>) => {
     signal.throwIfAborted();
-    return unlessAborted(
-      signal,
-      runningCall.run(context, async () => work()),
-    );
+    const working = runningCall.run(context, async () => work());
+    started.push(working);
+    return unlessAborted(signal, working);
   };
 
   const checked = await inCall(() => checkInput(tool, call.parameters, context));

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Client } from '@temporalio/client';
 import { LonghaulError } from '../core/errors.js';
 import type { Json } from '../core/json.js';
+import type { StartRequest } from '../core/protocol.js';
 import { summarise, type ListOptions, type SessionSummary } from '../stores/catalogue.js';
 import { clusterOptions, connectTemporal, lazily, openConfiguredStore, type Backend } from './connection.js';
 import { findLiveServer, holdServer, readServerRecord } from './discovery.js';
@@ -13,9 +14,9 @@ import { checkSharedStore } from './store-check.js';
 
 export interface SessionOptions {
   /** The name of an agent in the workers' config, or a definition for its resolver. Only a new session needs it. */
-  agent?: string | { version: 1 };
+  agent?: StartRequest['agent'];
   /** Non-secret JSON, such as a tenant's id. It is fixed when the session starts. */
-  params?: Json;
+  params?: Json | object;
 }
 
 export type RemoteSession = SessionClient;
@@ -91,7 +92,7 @@ export class LonghaulClient {
   }
 
   session(id: string, options: SessionOptions = {}): RemoteSession {
-    return new SessionClient(this.backend, id, options);
+    return new SessionClient(this.backend, id, { agent: options.agent, params: options.params as Json });
   }
 
   /** Sessions from the store, most recently active first. It needs neither a worker nor Temporal. */

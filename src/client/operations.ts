@@ -18,6 +18,8 @@ export interface LocalHost {
   attach(): string;
   /** Called before any result is handed out. */
   refresh(store: Store): Promise<void>;
+  /** Called when the session has closed. */
+  release(): void;
 }
 
 export type Listeners = Set<(event: SessionEvent) => void>;

@@ -12,7 +12,7 @@ export interface SendOptions extends RequestOptions {
   id?: string;
   /** Counted from the moment that the session accepts the send. */
   timeout?: Duration;
-  /** Stays on the user message and its turn. Providers never see it. */
+  /** Stays on the user message and its turn. No model sees it. */
   metadata?: MessageMetadata;
   /** Cancels the send. */
   signal?: AbortSignal;

@@ -19,7 +19,7 @@ import { Operations, type Listeners, type LocalHost, type Submit } from './opera
 import { AgentAbortError, describeOutcome, type AgentHandle, type DescribedOutcome } from './results.js';
 import { sealOf } from './seal.js';
 import { applySchema, toSendRequest, type Sendable, type SendOptions } from './send.js';
-import { refuseWithinTurn } from './within-turn.js';
+import { afterActiveTurn } from './within-turn.js';
 import { WorkflowLink } from './workflow-link.js';
 
 type Owner = Pick<StartRequest, 'agent' | 'params'> & { host?: LocalHost };
@@ -81,13 +81,14 @@ export class SessionClient {
   }
 
   /** Compacts the conversation after the queued work. Resolves to false if the agent has no compaction. */
-  async compact({ signal }: { signal?: AbortSignal } = {}): Promise<boolean> {
-    refuseWithinTurn(this.sessionId, 'compact');
-    const id = randomUUID();
-    const submit: Submit = (store, traceparent) => this.#start(store, 'compact', { id, traceparent });
-    const result = await this.#handle<boolean>(id, undefined, submit, signal).final;
-    if (result.ok) return result.response;
-    throw new LonghaulError(result.error.code, `Compaction failed: ${result.error.message}`);
+  compact({ signal }: { signal?: AbortSignal } = {}): Promise<boolean> {
+    return afterActiveTurn(this.sessionId, 'compact', async () => {
+      const id = randomUUID();
+      const submit: Submit = (store, traceparent) => this.#start(store, 'compact', { id, traceparent });
+      const result = await this.#handle<boolean>(id, undefined, submit, signal).final;
+      if (result.ok) return result.response;
+      throw new LonghaulError(result.error.code, `Compaction failed: ${result.error.message}`);
+    });
   }
 
   /** Resolves to the handles of the session's unfinished sends. */
@@ -121,15 +122,16 @@ export class SessionClient {
   }
 
   /** The conversation once everything queued before has finished; with `wait: false`, as the store has it now. */
-  async snapshot({ wait = true }: { wait?: boolean } = {}): Promise<AgentSession> {
+  snapshot({ wait = true }: { wait?: boolean } = {}): Promise<AgentSession> {
     const { sessionId } = this;
-    if (wait) refuseWithinTurn(sessionId, 'snapshot');
-    return keepAlive(async () => {
-      const checkpoint = wait ? ((await this.#ask('checkpoint')) as ConversationVersion | undefined) : undefined;
-      const store = await this.#backend.store();
-      const version = checkpoint ?? (await store.session(sessionId));
-      return { sessionId, messages: version ? await store.conversation(sessionId, version) : [] };
-    });
+    const take = () =>
+      keepAlive(async () => {
+        const checkpoint = wait ? ((await this.#ask('checkpoint')) as ConversationVersion | undefined) : undefined;
+        const store = await this.#backend.store();
+        const version = checkpoint ?? (await store.session(sessionId));
+        return { sessionId, messages: version ? await store.conversation(sessionId, version) : [] };
+      });
+    return wait ? afterActiveTurn(sessionId, 'snapshot', take) : take();
   }
 
   status(): Promise<SessionStatus> {
@@ -160,13 +162,15 @@ export class SessionClient {
   }
 
   /** Ends the workflow once its queue is empty. An object that has sent work waits for that. */
-  async close(): Promise<void> {
-    refuseWithinTurn(this.sessionId, 'close');
-    // The run is noted before the signal, or a send that revived the session meanwhile would be waited for too.
-    const noted = this.operations.run(async () => (this.operations.attached ? this.#link.describe() : undefined));
-    const [running] = await Promise.all([noted, this.#ask('close')]);
-    if (running) await keepAlive(() => this.#link.ended(running.runId));
-    this.operations.release();
+  close(): Promise<void> {
+    return afterActiveTurn(this.sessionId, 'close', async () => {
+      // The run is noted before the signal, or a send that revived the session meanwhile would be waited for too.
+      const noted = this.operations.run(async () => (this.operations.attached ? this.#link.describe() : undefined));
+      const [running] = await Promise.all([noted, this.#ask('close')]);
+      if (running) await keepAlive(() => this.#link.ended(running.runId));
+      this.operations.release();
+      this.#owner.host?.release();
+    });
   }
 
   /** Erases the session and its sub-agents from Temporal and the store, without waiting for the active turn. */

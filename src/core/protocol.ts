@@ -44,7 +44,18 @@ export interface Attachment {
 
 export interface StartRequest extends Partial<SendRequest> {
   /** A name, or a definition for the worker's resolver. */
-  agent?: string | { version: 1 };
+  agent?:
+    | string
+    | {
+        version: 1;
+        provider: object;
+        model?: string;
+        name?: string;
+        system?: string;
+        request?: object;
+        tools?: object[];
+        providerTools?: object[];
+      };
   params?: Json;
   closeWhenIdle?: boolean;
 }

@@ -83,6 +83,12 @@ export class Agent {
         'sessionId cannot change while a send or another operation is under way.',
       );
     }
+    if (this.#hosted.contextStore) {
+      throw new LonghaulError(
+        'INVALID_OPTION',
+        "sessionId cannot change, since the contextStore holds this session's conversation. Use copy().",
+      );
+    }
     const next = new InlineSession(this.#hosted, id, this.#listeners);
     this.#session.release();
     this.#session = next;
@@ -160,8 +166,8 @@ export class Agent {
   }
 
   /** Compacts the conversation after the queued work. Resolves to false if no compaction is set. */
-  async compact(options?: { signal?: AbortSignal }): Promise<boolean> {
-    return !!this.#hosted.compaction && this.#session.client.compact(options);
+  compact(options?: { signal?: AbortSignal }): Promise<boolean> {
+    return this.#hosted.compaction ? this.#session.client.compact(options) : Promise.resolve(false);
   }
 
   addMcp(mcp: MCP): void {
@@ -195,9 +201,7 @@ export class Agent {
   }
 
   /** Lets queued work finish, ends the workflow and frees this object. A later send revives the session. */
-  async close(): Promise<void> {
-    const session = this.#session;
-    await session.client.close();
-    session.release();
+  close(): Promise<void> {
+    return this.#session.client.close();
   }
 }

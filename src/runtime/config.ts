@@ -30,6 +30,10 @@ export function defineConfig<Params = Record<string, Json>>(config: LonghaulConf
   for (const [name, agent] of Object.entries(config.agents)) {
     if (typeof agent === 'function') continue;
     try {
+      if ('contextStore' in agent && agent.contextStore)
+        throw new Error(
+          'A "contextStore" holds one conversation. Make the agent a function that returns one for each sessionId.',
+        );
       if (!('version' in agent)) new ConfiguredAgent(agent);
       else if (!config.resolver) throw new Error('A definition needs a "resolver".');
     } catch (error) {

@@ -25,23 +25,22 @@ export async function checkInput(tool: Tool, given: Record<string, unknown>, con
   let checked = await validateInput(tool, given);
   for (const guard of tool.guards ?? []) {
     if ('error' in checked) break;
-    // The guard gets a copy of its own, so that a change in place shows too.
-    const copy = await validateInput(tool, checked.parameters);
-    if ('error' in copy) return copy;
+    const input = await untransformed(tool, checked);
     let rewritten: unknown;
     try {
-      rewritten = (await guard(tool, copy.value, context)) ?? copy.value;
+      rewritten = (await guard(tool, input, context)) ?? input;
     } catch (error) {
       return toolError('denied', messageOf(error));
     }
-    if (!isRecord(rewritten)) return toolError('denied', 'A guard did not allow this call.');
-    if (!isDeepStrictEqual(rewritten, checked.value)) checked = await validateInput(tool, asInput(rewritten, checked));
+    checked = isRecord(rewritten)
+      ? await validateInput(tool, rewritten)
+      : toolError('denied', 'A guard did not allow this call.');
   }
   return checked;
 }
 
-/** Fields that the guard left alone go back as the model wrote them, or the schema would transform them twice. */
-function asInput(rewritten: Record<string, unknown>, { parameters, value }: Exclude<Checked, { error: ToolError }>) {
-  const isKept = (key: string) => key in parameters && isRecord(value) && isDeepStrictEqual(rewritten[key], value[key]);
-  return Object.fromEntries(Object.keys(rewritten).map((key) => [key, isKept(key) ? parameters[key] : rewritten[key]]));
+/** What a guard returns is parsed again, so it gets the parsed value, with its defaults, only if that changes nothing. */
+async function untransformed(tool: Tool, { parameters, value }: Exclude<Checked, { error: ToolError }>) {
+  const again = isRecord(value) && (await validateInput(tool, value));
+  return structuredClone(again && 'value' in again && isDeepStrictEqual(again.value, value) ? value : parameters);
 }

@@ -31,8 +31,8 @@ export interface ToolContext<Context = unknown> {
 }
 
 /** Runs before the tool. It returns the input, changed or not, or nothing to leave it as it is. Any throw denies the call. */
-export type Guard<Input = unknown> = {
-  check(tool: Tool, input: Input, context: ToolContext): MaybePromise<Input | void>;
+export type Guard<Input = unknown, Context = unknown> = {
+  check(tool: Tool, input: Input, context: ToolContext<Context>): unknown;
 }['check'];
 
 export interface Tool<Schema extends z.ZodType = z.ZodType, Context = unknown> {
@@ -44,8 +44,8 @@ export interface Tool<Schema extends z.ZodType = z.ZodType, Context = unknown> {
   /** Returns a string, text and file parts, or any other value, which the model sees as JSON. */
   execute(input: z.output<Schema>, context: ToolContext<Context>): MaybePromise<unknown>;
   context?: Context;
-  /** Run in order, after validation. What they rewrite is validated again. */
-  guards?: Guard<z.output<Schema>>[];
+  /** Run in order, on valid input before the schema's transforms. What they rewrite is validated again. */
+  guards?: Guard<z.input<Schema>, Context>[];
   /** The most calls of this tool that one process runs at a time, across its agents. */
   concurrency?: number;
   /** Running it twice is as good as once, so it is retried after a crash or a timeout. */

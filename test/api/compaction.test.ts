@@ -126,3 +126,18 @@ test(
   },
   turns * 1000,
 );
+
+test('a tool may queue a compaction without waiting for it', async () => {
+  const { agent, seen } = scripted([call('later'), 'done'], {
+    tools: [simpleTool('later', () => void agent.compact())],
+  });
+  agent.setCompaction(recording().config);
+  expect((await agent.send('a').final).response).toBe('done');
+  await seen('compaction:complete');
+});
+
+test('a shouldCompactOnTrigger that throws costs the turn nothing', async () => {
+  const { agent } = scripted(['answer']);
+  agent.setCompaction(recording({ afterTurn: true }, () => JSON.parse('{')).config);
+  expect((await agent.send('a').final).response).toBe('answer');
+});

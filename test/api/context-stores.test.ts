@@ -1,8 +1,8 @@
 import { join } from 'node:path';
-import { MemoryContextStore, SQLiteContextStore } from 'longhaul';
+import { defineConfig, MemoryContextStore, SQLiteContextStore } from 'longhaul';
 import { contextStoreContract } from 'longhaul/testing';
 import { describe, expect, test } from 'vitest';
-import { call, scratch, scripted, simpleTool, startProgram } from '../support/harness.js';
+import { call, scratch, scripted, scriptedConfig, simpleTool, startProgram } from '../support/harness.js';
 
 const path = join(scratch(), 'context.db');
 const earlier = { role: 'user', id: 'e', content: 'earlier' };
@@ -87,4 +87,10 @@ test('SQLite keeps named sessions across processes, lists them newest first, for
   await old.clear();
   expect([await old.getHistory(), (await copy.getHistory()).length]).toEqual([[], 2]);
   await Promise.all([old.close(), copy.close()]);
+});
+
+test('one context store cannot be made to serve two sessions', () => {
+  const contextStore = own();
+  expect(() => (scripted([], { contextStore }).agent.sessionId = 'other')).toThrow('contextStore');
+  expect(() => defineConfig({ agents: { a: scriptedConfig([], { contextStore }) } })).toThrow('one conversation');
 });

@@ -156,3 +156,35 @@ test.each([
 ])('a tool that cannot work is refused when it is defined (%#)', (changes, cause) => {
   expect(() => simpleTool('t', () => '', changes)).toThrow(cause);
 });
+
+test('a guard sees defaults, and what it returns is transformed once', async () => {
+  const cents = z.number().transform((euros) => euros * 100);
+  const capped = tool({
+    name: 'pay',
+    description: '',
+    schema: z.object({ order: z.object({ cents }) }),
+    guards: [(_, { order }) => ({ order: { cents: Math.min(order.cents, 5) } })],
+    execute: (input) => input,
+  });
+  expect((await run([capped], { order: { cents: 9 } })).results[0].content).toBe('{"order":{"cents":500}}');
+  const doubled = tool({
+    name: 'n',
+    description: '',
+    schema: z.object({ n: z.number().default(2) }),
+    guards: [(_, { n }) => ({ n: n * 2 })],
+    execute: ({ n }) => n,
+  });
+  expect((await run([doubled], {})).results[0].content).toBe('4');
+});
+
+test('a call that timed out keeps its slot until it really ends', async () => {
+  const held = gate();
+  let runs = 0;
+  const stubborn = simpleTool('t', () => (runs++, held.pass()), { concurrency: 1, timeout: 20 });
+  const { agent, seen } = scripted([{ toolCalls: [{ name: 't' }, { name: 't' }] }, 'done'], { tools: [stubborn] });
+  const { final } = agent.send('go');
+  await seen('action:error');
+  expect([(await agent.status()).state, runs]).toEqual(['running', 1]);
+  held.open();
+  expect([(await final).ok, runs]).toEqual([true, 2]);
+});
