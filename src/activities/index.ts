@@ -1,3 +1,4 @@
+import { activeMetrics } from '../client/metrics.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { redact } from '../core/secrets.js';
 import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.js';
@@ -6,6 +7,7 @@ import { compactConversation } from './compaction.js';
 import { updateContextStore } from './context-delivery.js';
 import { FinalFailure, RetryLater, StepClosed, type ActivityContext } from './context.js';
 import { runHook } from './hooks.js';
+import { countResult, usesModel } from './measure.js';
 import { modelStep } from './model-step.js';
 import { admitSend, interruptStep, openSession, saveSession } from './session.js';
 import { callTool, callToolLocally } from './tool-call.js';
@@ -35,6 +37,21 @@ export type ActivityEnding =
   | { type: 'closed' | 'failed'; code: string; message: string; final?: boolean; delayMs?: number };
 
 export async function runActivity<Name extends ActivityName>(
+  name: Name,
+  input: ActivityInput<Name>,
+  context: ActivityContext,
+): Promise<ActivityEnding> {
+  const metrics = activeMetrics();
+  if (!metrics) return endingOf(name, input, context);
+  const end = metrics.startActivity(name);
+  const ending = await endingOf(name, input, context);
+  end(ending.type);
+  if (ending.type === 'done') await countResult(metrics, { name, input, value: ending.value }, context);
+  else if (ending.type === 'failed' && usesModel(name)) metrics.countModelFailure(ending.code);
+  return ending;
+}
+
+async function endingOf<Name extends ActivityName>(
   name: Name,
   input: ActivityInput<Name>,
   context: ActivityContext,

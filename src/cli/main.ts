@@ -22,6 +22,8 @@ program
   .command('worker')
   .description('run the named agents of longhaul.config.ts; SIGTERM lets running calls finish')
   .option('-c, --config <file>', 'the config file')
+  .option('--metrics-port <port>', 'serve /metrics and /healthz on this port')
+  .option('--metrics-host <host>', 'the address to serve them on', '127.0.0.1')
   .action(async (options) => (await import('./worker.js')).worker(options));
 
 program

@@ -1,3 +1,4 @@
+import { enableMetrics } from '../client/metrics.js';
 import { loadConfig, runtimeOptionsOf } from '../runtime/config.js';
 import { Runtime } from '../runtime/runtime.js';
 import { startWorker, type LonghaulWorker } from '../runtime/worker.js';
@@ -7,7 +8,14 @@ export interface WorkerOptions {
   config?: string;
 }
 
-export async function startConfiguredWorker(options: WorkerOptions): Promise<LonghaulWorker> {
+interface MetricsOptions {
+  metricsPort?: string;
+  metricsHost: string;
+}
+
+/** Records metrics from the first activity on, unless the caller will not serve them. */
+export async function startConfiguredWorker(options: WorkerOptions, { metrics = true } = {}): Promise<LonghaulWorker> {
+  if (metrics) await enableMetrics();
   const config = await loadConfig(options.config);
   const runtime = Runtime.for(runtimeOptionsOf(config));
   runtime.onNotice = note;
@@ -33,9 +41,17 @@ export function stopRequested(): Promise<void> {
   });
 }
 
-export async function worker(options: WorkerOptions): Promise<void> {
+export async function worker(options: WorkerOptions & MetricsOptions): Promise<void> {
   const stopping = stopRequested();
-  const running = await startConfiguredWorker(options);
+  const { metricsPort, metricsHost } = options;
+  let ready = false;
+  // First, so that a port in use stops the worker before it takes any work.
+  if (metricsPort !== undefined) {
+    const { serveMetrics } = await import('./metrics-server.js');
+    console.log(`Metrics: ${await serveMetrics(metricsPort, metricsHost, () => ready)}`);
+  }
+  const running = await startConfiguredWorker(options, { metrics: metricsPort !== undefined });
+  ready = true;
   await stopping;
   note('Finishing the running calls. Signal again to stop at once.');
   await running.stop();

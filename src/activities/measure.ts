@@ -1,0 +1,23 @@
+import type { Metrics } from '../client/metrics.js';
+import type { ActivityName, CallInput, CallResult, CompactResult, ModelResult } from '../core/steps.js';
+import type { ActivityContext } from './context.js';
+
+/** Counts what an activity's result tells of tokens and tools. */
+export async function countResult(
+  metrics: Metrics,
+  { name, input, value }: { name: ActivityName; input: unknown; value: unknown },
+  { agents }: ActivityContext,
+): Promise<void> {
+  if (usesModel(name)) {
+    const result = value as ModelResult | CompactResult;
+    if ('usage' in result) metrics.countTokens(result.usage);
+  } else if (value && (name === 'callTool' || name === 'callToolLocally')) {
+    const { session, call } = input as CallInput;
+    // A model can invent names, so only the agent's own become labels.
+    const agent = await agents.find(session).catch(() => undefined);
+    const outcome = (value as CallResult).result.isError ? 'error' : 'success';
+    metrics.countToolCall(agent?.registry.get(call.name)?.name, outcome);
+  }
+}
+
+export const usesModel = (name: ActivityName): boolean => name === 'modelStep' || name === 'compactConversation';
