@@ -11,6 +11,7 @@ chmodSync('dist/cli/main.js', 0o755);
 const { code } = await bundleWorkflowCode({
   workflowsPath: resolve('dist/workflows/session.js'),
   payloadConverterPath: resolve('dist/workflows/converter.js'),
+  failureConverterPath: resolve('dist/workflows/converter.js'),
   logger: new DefaultLogger('ERROR'),
 });
 writeFileSync('dist/workflow-bundle.js', code);

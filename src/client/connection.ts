@@ -77,16 +77,16 @@ export async function connectTemporal(options: ConnectionOptions, namespace: str
   return new Client({
     connection,
     namespace,
-    dataConverter: createDataConverter(store),
+    dataConverter: createDataConverter(store, store.keyring),
     workflow: { queryRejectCondition: 'NOT_OPEN' },
   });
 }
 
 export const loadTemporalClient = () => Promise.all([import('@temporalio/client'), import('./data-converter.js')]);
 
-export async function openConfiguredStore({ store, home }: Settings): Promise<Store> {
+export async function openConfiguredStore({ store, home, encryptionKey }: Settings): Promise<Store> {
   if (!store) prepareHome(home);
-  return openStore(store ?? join(home, 'store.db'));
+  return openStore(store ?? join(home, 'store.db'), encryptionKey);
 }
 
 export interface Lazy<T> {

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { fileURLToPath } from 'node:url';
 import {
   ExternalStorage,
   StorageDriverClaim,
@@ -7,37 +8,41 @@ import {
   type StorageDriver,
 } from '@temporalio/common';
 import { INLINE_MARK } from '../core/protocol.js';
+import type { Keyring } from '../stores/encryption.js';
+import { createPayloadCodec, fromJson, OFFLOAD_ABOVE_BYTES, toJson } from './payload-codec.js';
 
-/** Small enough that a full batch of tool results stays under gRPC's limit for one workflow task. */
-const OFFLOAD_ABOVE_BYTES = 32 * 1024;
+export const STORAGE_DRIVER = 'longhaul';
 
 export interface BlobStore {
   putBlob(session: string, hash: string, data: string): Promise<void>;
   getBlob(session: string, hash: string): Promise<string | undefined>;
 }
 
-const toBase64 = (bytes: Uint8Array | null | undefined) => Buffer.from(bytes ?? []).toString('base64');
-const fromBase64 = (text: string) => Buffer.from(text, 'base64');
+function serialise(payload: Payload): string {
+  const { metadata, data } = toJson(payload);
+  return JSON.stringify([Object.entries(metadata), data]);
+}
 
-function serialise({ metadata, data }: Payload): string {
-  const entries = Object.entries(metadata ?? {}).map(([key, value]) => [key, toBase64(value)]);
-  return JSON.stringify([entries, toBase64(data)]);
+export async function readBlob(
+  blobs: BlobStore,
+  { session = '', hash = '' }: Record<string, string>,
+): Promise<Payload | undefined> {
+  const blob = await blobs.getBlob(session, hash);
+  if (!blob) return;
+  const [entries, data] = JSON.parse(blob) as [[string, string][], string];
+  return fromJson({ metadata: Object.fromEntries(entries), data });
 }
 
 /** A blob that is gone comes back undecodable, which the workflow can refuse. An error here would wedge it. */
-function deserialise(blob: string | undefined): Payload {
-  if (!blob) return { metadata: { encoding: Buffer.from('missing from the Longhaul store') } };
-  const [entries, data] = JSON.parse(blob) as [[string, string][], string];
-  return {
-    metadata: Object.fromEntries(entries.map(([key, value]) => [key, fromBase64(value)])),
-    data: fromBase64(data),
-  };
-}
+const missingBlob = (): Payload => ({ metadata: { encoding: Buffer.from('missing from the Longhaul store') } });
 
-/** Sends large payloads through the store, keyed by session and content, so that a replay adds nothing. */
-export function createDataConverter(blobs: BlobStore): DataConverter {
+/**
+ * Encrypts payloads if there is a key, then sends large ones through the store, keyed by session and content, so that a
+ * replay adds nothing. With a key, the content that is hashed is ciphertext.
+ */
+export function createDataConverter(blobs: BlobStore, keyring: Keyring, publicValues?: string[]): DataConverter {
   const driver: StorageDriver = {
-    name: 'longhaul',
+    name: STORAGE_DRIVER,
     type: 'longhaul.store',
     store: ({ target, limiter }, payloads) =>
       Promise.all(
@@ -53,10 +58,9 @@ export function createDataConverter(blobs: BlobStore): DataConverter {
       ),
     retrieve: ({ limiter }, claims) =>
       Promise.all(
-        claims.map((claim) => {
-          const { session = '', hash = '' } = claim.claimData;
-          return limiter.permit(claim, async () => deserialise(await blobs.getBlob(session, hash)));
-        }),
+        claims.map((claim) =>
+          limiter.permit(claim, async () => (await readBlob(blobs, claim.claimData)) ?? missingBlob()),
+        ),
       ),
   };
   const externalStorage = new ExternalStorage({
@@ -69,5 +73,10 @@ export function createDataConverter(blobs: BlobStore): DataConverter {
     },
     payloadSizeThreshold: 0,
   });
-  return { externalStorage };
+  return {
+    externalStorage,
+    // Needed without a key too, so that an encrypted payload is not taken for a damaged one.
+    payloadCodecs: [createPayloadCodec(keyring, publicValues)],
+    ...(keyring.activeId && { failureConverterPath: fileURLToPath(new URL('failure-converter.cjs', import.meta.url)) }),
+  };
 }

@@ -9,3 +9,4 @@ export { AgentAbortError } from './results.js';
 export type { AgentErrorResult, AgentFailure, AgentHandle, AgentResult } from './results.js';
 export type { SendOptions } from './send.js';
 export type { RuntimeOptions } from './settings.js';
+export { encryptionCodec } from './payload-codec.js';

@@ -12,6 +12,8 @@ export interface RuntimeOptions {
   taskQueue?: string;
   /** A `postgres://` URL, the path of a SQLite file, or `:memory:`. `LONGHAUL_STORE`, or `store.db` in the data folder. */
   store?: string;
+  /** `LONGHAUL_ENCRYPTION_KEY`: 32 bytes as base64 or hex, or several keys with commas between, of which the first encrypts. */
+  encryptionKey?: string;
 }
 
 export interface Settings extends RuntimeOptions {
@@ -30,5 +32,6 @@ export function readSettings(options: RuntimeOptions = {}): Settings {
     namespace: (address && (options.namespace ?? env('TEMPORAL_NAMESPACE'))) || 'default',
     taskQueue: options.taskQueue ?? env('LONGHAUL_TASK_QUEUE') ?? 'longhaul',
     store: options.store ?? env('LONGHAUL_STORE'),
+    encryptionKey: options.encryptionKey ?? env('LONGHAUL_ENCRYPTION_KEY'),
   };
 }

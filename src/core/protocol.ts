@@ -17,6 +17,9 @@ export const STORE_MEMO = 'longhaulStore';
 /** Payload metadata that keeps an answer out of the store, for callers who have none. */
 export const INLINE_MARK = 'longhaul-inline';
 
+/** The global by which a worker tells the workflow sandbox that payloads are encrypted. */
+export const ENCRYPTION_FLAG = 'longhaulEncrypts';
+
 export interface ReplyTarget {
   workflowId: string;
   signal: string;

@@ -8,7 +8,9 @@ import { createBirpc } from 'birpc';
 import type { ConnectionOptions } from '../client/connection.js';
 import { createDataConverter } from '../client/data-converter.js';
 import { messageOf } from '../core/errors.js';
+import { ENCRYPTION_FLAG } from '../core/protocol.js';
 import type { ActivityName } from '../core/steps.js';
+import { Keyring } from '../stores/encryption.js';
 import type { EngineOptions, MainThread } from './engine.js';
 
 const MAX_CONCURRENT_ACTIVITIES = 2000;
@@ -21,7 +23,7 @@ Runtime.install({
   shutdownSignals: [],
 });
 
-const workflowBundle = { code: readFileSync(new URL('../workflow-bundle.js', import.meta.url), 'utf8') };
+const workflowCode = readFileSync(new URL('../workflow-bundle.js', import.meta.url), 'utf8');
 let nextTask = 0;
 let running: { connection: NativeConnection; workers: Worker[]; ended: Promise<unknown> } | undefined;
 
@@ -63,20 +65,32 @@ const engine = {
     connection: options,
     namespace,
     identity,
+    storeId,
+    encryptionKey,
     drainMs,
     queues,
     activityNames,
   }: EngineOptions): Promise<void> {
     const connection = await connect(options);
+    const keyring = new Keyring(encryptionKey);
+    // The sandbox takes no settings. The bundle's first line is the SDK's, and a new line would shift the source map.
+    const workflowBundle = {
+      code: workflowCode.replace('\n', `\nglobalThis.${ENCRYPTION_FLAG} = ${!!keyring.activeId};`),
+    };
     const shared: Partial<WorkerOptions> = {
       connection,
       namespace,
       identity,
       shutdownGraceTime: drainMs,
-      dataConverter: createDataConverter({
-        putBlob: (...args) => main.putBlob(...args),
-        getBlob: (...args) => main.getBlob(...args),
-      }),
+      dataConverter: createDataConverter(
+        {
+          putBlob: (...args) => main.putBlob(...args),
+          getBlob: (...args) => main.getBlob(...args),
+        },
+        keyring,
+        // The memo and the store check, by which a process learns that it has the wrong store.
+        [storeId, identity],
+      ),
       activities: {
         ...Object.fromEntries(activityNames.map((name) => [name, (input: unknown) => relay(name, input)])),
         identifyWorker: async () => identity,

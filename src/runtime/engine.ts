@@ -14,6 +14,8 @@ export interface EngineOptions {
   connection: ConnectionOptions;
   namespace: string;
   identity: string;
+  storeId: string;
+  encryptionKey?: string;
   /** How long running activities may go on once the workers are told to stop. */
   drainMs: number;
   queues: { name: string; workflows: boolean; activities: boolean }[];

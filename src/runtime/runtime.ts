@@ -125,6 +125,8 @@ export class Runtime implements Backend {
           connection,
           namespace,
           queues,
+          storeId: services.store.id,
+          encryptionKey: this.settings.encryptionKey,
           identity: workerIdentity(services.store.id),
           drainMs: this.#named ? DRAIN_MS : 0,
         },

@@ -5,6 +5,7 @@ import { beginAttempt, failAttempt, interruptStep, writeAttempt } from './attemp
 import { getBlob, putBlob } from './blobs.js';
 import { eraseSession, listSessions } from './catalogue.js';
 import { markDelivery, readUndelivered } from './delivery.js';
+import { contentCodec, Keyring, registerKey } from './encryption.js';
 import { readEvents } from './event-log.js';
 import { applyJournal } from './journal.js';
 import { claimCall, inspectCall, recordCall, releaseCall, renewCall } from './ledger.js';
@@ -13,7 +14,7 @@ import { migrate, type StoreIdentity } from './schema.js';
 import { readSession, topicOf } from './sessions.js';
 import type { Access, Database, Sql } from './sql.js';
 
-function createStore(database: Database, identity: StoreIdentity) {
+function createStore(database: Database, identity: StoreIdentity, keyring: Keyring) {
   const as =
     (access: Access) =>
     <Args extends unknown[], Result>(work: (...args: Args) => Sql<Result>) =>
@@ -23,6 +24,7 @@ function createStore(database: Database, identity: StoreIdentity) {
 
   return {
     ...identity,
+    keyring,
     session: read(readSession),
     listSessions: read(listSessions),
     conversation: snapshot(readConversation),
@@ -69,12 +71,16 @@ export type Store = ReturnType<typeof createStore>;
 const isPostgres = (location: string) => /^postgres(ql)?:\/\//i.test(location);
 
 /** `location` is a Postgres URL, the path of a SQLite file, or `:memory:`. */
-export async function openStore(location: string): Promise<Store> {
+export async function openStore(location: string, encryptionKey?: string): Promise<Store> {
+  const keyring = new Keyring(encryptionKey);
+  const codec = contentCodec(keyring);
   let database: Database | undefined;
   try {
-    if (isPostgres(location)) database = await (await import('./postgres.js')).openPostgres(location);
-    else database = await (await import('./sqlite.js')).openSqlite(location);
-    return createStore(database, await database.transact('migration', migrate()));
+    if (isPostgres(location)) database = await (await import('./postgres.js')).openPostgres(location, codec);
+    else database = await (await import('./sqlite.js')).openSqlite(location, codec);
+    const identity = await database.transact('migration', migrate());
+    if (keyring.activeId) await database.transact('durable', registerKey(keyring));
+    return createStore(database, identity, keyring);
   } catch (cause) {
     await database?.close();
     if (cause instanceof LonghaulError) throw cause;
