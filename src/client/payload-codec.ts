@@ -41,7 +41,7 @@ function encrypt(keyring: Keyring, keyId: string, payload: Payload, session: str
       [KEY_ID]: Buffer.from(keyId),
       ...(inline && { [INLINE_MARK]: inline }),
     },
-    data: keyring.encrypt(plain, isBlob ? session : undefined),
+    data: keyring.encrypt('payload', plain, isBlob ? session : undefined),
   };
 }
 
@@ -51,7 +51,7 @@ function encrypt(keyring: Keyring, keyId: string, payload: Payload, session: str
  */
 export function decrypt(keyring: Keyring, payload: Payload): Payload {
   if (textOf(payload.metadata?.encoding) !== ENCODING) return payload;
-  const plain = keyring.decrypt(textOf(payload.metadata?.[KEY_ID]), payload.data ?? Buffer.of());
+  const plain = keyring.decrypt('payload', textOf(payload.metadata?.[KEY_ID]), payload.data ?? Buffer.of());
   if (!plain) return payload;
   const headerEnd = plain.indexOf('\n');
   const metadata = JSON.parse(plain.toString('utf8', 0, headerEnd)) as PayloadJson['metadata'];

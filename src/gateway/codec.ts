@@ -2,7 +2,7 @@ import type { Payload } from '@temporalio/common';
 import { z } from 'zod';
 import type { LonghaulClient } from '../client/connect.js';
 import { readBlob, STORAGE_DRIVER } from '../client/data-converter.js';
-import { decrypt, fromJson, textOf, toJson } from '../client/payload-codec.js';
+import { createPayloadCodec, decrypt, fromJson, textOf, toJson, type PayloadJson } from '../client/payload-codec.js';
 import { LonghaulError } from '../core/errors.js';
 import type { Store } from '../stores/store.js';
 
@@ -13,7 +13,7 @@ const REFERENCE_TYPE = 'temporal.api.sdk.v1.ExternalStorageReference';
 
 const Body = z.object({
   payloads: z
-    .array(z.looseObject({ metadata: z.record(z.string(), z.string()).nullish(), data: z.string().nullish() }))
+    .array(z.object({ metadata: z.record(z.string(), z.string()).nullish(), data: z.string().nullish() }))
     .nullish(),
 });
 
@@ -40,23 +40,35 @@ function decryptIfPossible({ keyring }: Store, payload: Payload): Payload {
   }
 }
 
-/** Answers `/decode` of Temporal's remote codec protocol. A payload that cannot be decoded comes back as it was sent. */
-export async function decodePayloads(client: LonghaulClient, body: unknown): Promise<unknown> {
+function parsePayloads(body: unknown): Payload[] {
   const parsed = Body.safeParse(body);
   if (!parsed.success) {
     const shape = '{ "payloads": [{ "metadata": { "encoding": "<base64>" }, "data": "<base64>" }] }';
     throw new LonghaulError('INVALID_INPUT', `The body must be Temporal's payloads as JSON: ${shape}`);
   }
+  return (parsed.data.payloads ?? []).map(({ metadata, data }) =>
+    fromJson({ metadata: metadata ?? {}, data: data ?? '' }),
+  );
+}
+
+/** Answers `/decode` of Temporal's remote codec protocol. A payload that cannot be decoded comes back as it was sent. */
+export async function decodePayloads(client: LonghaulClient, body: unknown): Promise<unknown> {
+  const sent = parsePayloads(body);
   const store = await client.backend.store();
-  const payloads: unknown[] = [];
+  const payloads: PayloadJson[] = [];
   let resolvedBytes = 0;
-  for (const sent of parsed.data.payloads ?? []) {
-    const payload = fromJson({ metadata: sent.metadata ?? {}, data: sent.data ?? '' });
+  for (const payload of sent) {
     const claim = resolvedBytes < MAX_RESOLVED_BYTES && claimOf(payload);
     const blob = claim ? await readBlob(store, claim) : undefined;
     resolvedBytes += blob?.data?.length ?? 0;
-    const decoded = decryptIfPossible(store, blob ?? payload);
-    payloads.push(decoded === payload ? sent : toJson(decoded));
+    payloads.push(toJson(decryptIfPossible(store, blob ?? payload)));
   }
   return { payloads };
+}
+
+/** Answers `/encode`, which Temporal's CLI calls before each signal or query once it has a codec endpoint. */
+export async function encodePayloads(client: LonghaulClient, body: unknown): Promise<unknown> {
+  const sent = parsePayloads(body);
+  const { keyring } = await client.backend.store();
+  return { payloads: (await createPayloadCodec(keyring).encode(sent)).map(toJson) };
 }

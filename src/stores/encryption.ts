@@ -18,6 +18,9 @@ const hmac = (key: Uint8Array, ...parts: (Uint8Array | string)[]): Buffer =>
 const withChecksum = (name: string) => name + createHash('sha256').update(name).digest('hex').slice(0, 4);
 const isKeyId = (id: string) => id === withChecksum(id.slice(0, 12));
 
+/** A value decrypts only as what it was encrypted as. */
+type Purpose = 'store' | 'payload';
+
 interface Key {
   id: string;
   forValues: Buffer;
@@ -57,21 +60,21 @@ export class Keyring {
   }
 
   /** With a `scope`, equal input in that scope gives equal output. Without one, no two outputs are alike. */
-  encrypt(plain: Uint8Array, scope?: string): Buffer {
+  encrypt(purpose: Purpose, plain: Uint8Array, scope?: string): Buffer {
     const key = this.#keys[0]!;
     const nonce =
       scope === undefined
         ? randomBytes(NONCE_BYTES)
         : hmac(key.forNonces, JSON.stringify(scope), plain).subarray(0, NONCE_BYTES);
-    const cipher = createCipheriv(CIPHER, ...keyAndIv(key, nonce));
+    const cipher = createCipheriv(CIPHER, ...keyAndIv(key, nonce)).setAAD(Buffer.from(purpose));
     return Buffer.concat([nonce, cipher.update(plain), cipher.final(), cipher.getAuthTag()]);
   }
 
   /** Returns nothing for a value that no key could ever decrypt. Throws if it only needs a key that is not here. */
-  decrypt(keyId: string, sealed: Uint8Array): Buffer | undefined {
+  decrypt(purpose: Purpose, keyId: string, sealed: Uint8Array): Buffer | undefined {
     if (!isKeyId(keyId) || sealed.length < OVERHEAD_BYTES) return;
     const decipher = createDecipheriv(CIPHER, ...keyAndIv(this.require(keyId), sealed.subarray(0, NONCE_BYTES)));
-    decipher.setAuthTag(sealed.subarray(-TAG_BYTES));
+    decipher.setAAD(Buffer.from(purpose)).setAuthTag(sealed.subarray(-TAG_BYTES));
     try {
       return Buffer.concat([decipher.update(sealed.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]);
     } catch {
@@ -98,12 +101,12 @@ export function contentCodec(keyring: Keyring): ContentCodec {
     encode(value) {
       const json = PLAIN_JSON.encode(value);
       if (!keyring.activeId) return json;
-      return `${PREFIX}${keyring.activeId}:${keyring.encrypt(Buffer.from(json)).toString('base64')}`;
+      return `${PREFIX}${keyring.activeId}:${keyring.encrypt('store', Buffer.from(json)).toString('base64')}`;
     },
     decode(text) {
       if (!text.startsWith(PREFIX)) return PLAIN_JSON.decode(text);
       const [, keyId = '', sealed = ''] = text.split(':');
-      const json = keyring.decrypt(keyId, Buffer.from(sealed, 'base64'));
+      const json = keyring.decrypt('store', keyId, Buffer.from(sealed, 'base64'));
       if (json) return PLAIN_JSON.decode(json.toString());
       throw new LonghaulError('STORE_CORRUPT', 'An encrypted value in the store is damaged. Restore it from a backup.');
     },

@@ -6,9 +6,11 @@ import { defaultPayloadConverter } from '@temporalio/common';
 import Sqlite from 'libsql';
 import { RetryableToolError, startWorker } from 'longhaul';
 import { connect, encryptionCodec } from 'longhaul/client';
+import pg from 'pg';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { decodePayloads } from '../../dist/gateway/codec.js';
 import { call, runtime, scratch, scriptedConfig, simpleTool, temporal, until } from '../support/harness.js';
+import { freshDatabase, noPostgres } from '../support/postgres.js';
 
 const newKey = (encoding = 'base64') => randomBytes(32).toString(encoding);
 const corner = (encryptionKey?) => ({ ...runtime, home: scratch(), taskQueue: randomUUID(), encryptionKey });
@@ -141,6 +143,25 @@ test('a running session survives turning encryption on and a rotation, and the s
   }
   const oldAsHex = Buffer.from(old, 'base64').toString('hex');
   expect(await open({ ...options, encryptionKey: `${oldAsHex},${next}` }).list()).toHaveLength(1);
+});
+
+test.skipIf(noPostgres)('Postgres holds only ciphertext, and refuses a process with no key', async () => {
+  const options = { ...corner(newKey()), store: await freshDatabase() };
+  const { client } = await serve(options);
+  expect((await client.session(randomUUID(), { agent: 'a' }).send('x'.repeat(50_000)).final).ok).toBe(true);
+  const database = new pg.Client(options.store);
+  await database.connect();
+  onTestFinished(() => database.end());
+  const { rows } = await database.query(
+    "SELECT table_schema, table_name FROM information_schema.columns WHERE column_name = 'data' AND table_schema <> 'pg_catalog'",
+  );
+  const values = [];
+  for (const table of rows)
+    values.push(...(await database.query(`SELECT data FROM ${table.table_schema}.${table.table_name}`)).rows);
+  expect(new Set(values.map(({ data }) => data.split(':')[0]))).toEqual(new Set(['aes256gcm']));
+  await expect(open({ ...options, encryptionKey: undefined }).list()).rejects.toMatchObject({
+    code: 'ENCRYPTION_KEY_MISSING',
+  });
 });
 
 test('plain signals still work, damaged ones are refused, and one under a missing key waits for that key', async () => {
