@@ -74,6 +74,12 @@ const isPostgres = (location: string) => /^postgres(ql)?:\/\//i.test(location);
 export async function openStore(location: string, encryptionKey?: string): Promise<Store> {
   const keyring = new Keyring(encryptionKey);
   const codec = contentCodec(keyring);
+  if (location.includes('://') && !isPostgres(location)) {
+    throw new LonghaulError(
+      'STORE_UNAVAILABLE',
+      'LONGHAUL_STORE must be a postgres:// URL or the path of a SQLite file.',
+    );
+  }
   let database: Database | undefined;
   try {
     if (isPostgres(location)) database = await (await import('./postgres.js')).openPostgres(location, codec);
@@ -95,6 +101,5 @@ function explainFailure(location: string, cause: unknown): string {
   if (isPostgres(location)) {
     return `Cannot open the Postgres store (${reason}). Check that the server is up, and the URL in LONGHAUL_STORE.`;
   }
-  if (location.includes('://')) return 'LONGHAUL_STORE must be a postgres:// URL or the path of a SQLite file.';
   return `Cannot open the store ${location} (${reason}). Set LONGHAUL_STORE to a file that you can write to.`;
 }

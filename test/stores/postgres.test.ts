@@ -1,0 +1,117 @@
+import { inspect } from 'node:util';
+import pg from 'pg';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { streamEvents } from '../../src/client/event-stream.js';
+import { openPostgres } from '../../src/stores/postgres.js';
+import { all, run } from '../../src/stores/sql.js';
+import { startProgram } from '../support/harness.js';
+import { freePort, query, startPostgres } from '../support/postgres-server.mjs';
+import { freshDatabase, noPostgres } from '../support/postgres.js';
+import { begin, delta, open, times } from './fixtures.js';
+
+const withLogin = (url, username, password) => Object.assign(new URL(url), { username, password }).href;
+
+describe.skipIf(noPostgres)('Postgres', () => {
+  test('keeps to its own schema, and leaves the parsers of pg as they are', async () => {
+    const url = await freshDatabase();
+    await query(url, 'CREATE TABLE sessions (mine TEXT)');
+    await begin(await open(url.replace('postgres:', 'postgresql:')));
+    const counts = 'SELECT (SELECT count(*) FROM public.sessions) AS theirs, count(*) AS ours FROM longhaul.sessions';
+    expect(await query(url, counts)).toEqual([{ theirs: '0', ours: '1' }]);
+  });
+
+  test('needs no more than a schema that an administrator made for it', async () => {
+    const url = await freshDatabase();
+    await query(url, "CREATE ROLE limited LOGIN PASSWORD 'p@ss/word'");
+    const limited = withLogin(url, 'limited', 'p@ss/word');
+    await expect(open(limited)).rejects.toThrow(/Cannot open the Postgres store \(permission denied/);
+    await query(url, 'CREATE SCHEMA longhaul AUTHORIZATION limited');
+    expect(await (await open(limited)).listSessions()).toEqual([]);
+  });
+
+  test('reports the statement that failed and commits none of its transaction', async () => {
+    const database = await openPostgres(await freshDatabase());
+    onTestFinished(() => database.close());
+    await database.transact('migration', run('CREATE TABLE numbers (value BIGINT PRIMARY KEY)'));
+    function* insert(...values) {
+      for (const value of values) yield* run('INSERT INTO numbers VALUES (?)', value);
+    }
+    await expect(database.transact('durable', insert(1, 1, 2))).rejects.toThrow('duplicate key');
+    await database.transact('durable', insert(Number.MAX_SAFE_INTEGER));
+    expect(await database.transact('read', all('SELECT * FROM numbers'))).toEqual([{ value: Number.MAX_SAFE_INTEGER }]);
+  });
+
+  test('finishes the work that it was given before it closes', async () => {
+    const store = await open(await freshDatabase());
+    const [sessions] = await Promise.all([times(40, () => begin(store)), store.close()]);
+    expect(sessions).toHaveLength(40);
+  });
+
+  test('wakes a reader for what was written while its listener was cut off', async () => {
+    const url = await freshDatabase();
+    const store = await open(url);
+    const { id, attempt } = await begin(store);
+    await store.beginAttempt(attempt(1));
+    const next = streamEvents(async () => store, id).next();
+    const cut = `SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+                 WHERE datname = current_database() AND query = 'LISTEN longhaul' AND state = 'idle'`;
+    await expect.poll(() => query(url, cut)).toHaveLength(1);
+    await store.writeAttempt(attempt(1), [delta('unheard')]);
+    expect((await next).value).toMatchObject({ delta: 'unheard' });
+  });
+
+  test('carries on through a crash of the server, and loses no event that it acknowledged', async () => {
+    const server = await startPostgres();
+    onTestFinished(() => server.destroy());
+    const [writer, reader] = [await open(server.url), await open(server.url)];
+    const { id, ref, attempt } = await begin(writer);
+    await writer.beginAttempt(attempt(1));
+
+    const holder = new pg.Client(server.url).on('error', () => {});
+    const held = await begin(writer);
+    await holder.connect();
+    await holder.query('BEGIN');
+    await holder.query('SELECT FROM longhaul.sessions WHERE id = $1 FOR UPDATE', [held.id]);
+    const interrupted = writer.beginAttempt(held.attempt(1)).catch((error) => error);
+    await expect.poll(() => query(server.url, 'SELECT FROM pg_locks WHERE NOT granted')).toHaveLength(1);
+
+    const events = streamEvents(async () => reader, id);
+    await writer.writeAttempt(attempt(1), [delta('before')]);
+    await events.next();
+    const next = events.next();
+    await server.crash();
+    expect(await interrupted).toBeInstanceOf(Error);
+    const meanwhile = reader.session(id);
+    await server.start();
+    expect(await meanwhile).toMatchObject({ ...ref, nextOffset: 1 });
+    await writer.writeAttempt(attempt(1), [delta('after')]);
+    expect((await next).value).toMatchObject({ offset: 1, delta: 'after' });
+  });
+
+  test('does not keep a program alive', async () => {
+    const program = startProgram(
+      `import { openStore } from './dist/stores/store.js';
+       const store = await openStore(process.env.LONGHAUL_STORE);
+       await new Promise((listening) => store.watch('events', 'id', listening) && setTimeout(listening, 1000));
+       await store.listSessions();
+       setTimeout(() => process.exit(1), 5000).unref();`,
+      { LONGHAUL_STORE: await freshDatabase() },
+    );
+    expect(await program.exited).toMatchObject({ code: 0, stderr: '' });
+  });
+
+  test('says why it cannot open a store, without the password', async () => {
+    const url = await freshDatabase();
+    const failures = {
+      'password authentication failed': withLogin(url, 'longhaul', 'sesame'),
+      ECONNREFUSED: `postgres://longhaul:sesame@127.0.0.1:${await freePort()}/db`,
+      'Invalid URL': 'postgres://longhaul:sesame@127.0.0.1:port/db',
+      'must be a postgres:// URL': 'mysql://longhaul:sesame@127.0.0.1/db',
+    };
+    for (const [reason, location] of Object.entries(failures)) {
+      const error = await open(location).catch((thrown) => thrown);
+      expect(error).toMatchObject({ code: 'STORE_UNAVAILABLE', message: expect.stringContaining(reason) });
+      expect(inspect(error, { depth: null })).not.toContain('sesame');
+    }
+  });
+});
