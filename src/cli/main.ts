@@ -26,6 +26,22 @@ program
   .option('--metrics-host <host>', 'the address to serve them on', '127.0.0.1')
   .action(async (options) => (await import('./worker.js')).worker(options));
 
+const gatewayCommand = (name: string, summary: string) =>
+  program
+    .command(name)
+    .description(summary)
+    .option('-p, --port <port>', 'the port to listen on; 0 takes a free one', '8787')
+    .option('--host <address>', 'the address to listen on', '127.0.0.1')
+    .option('--allow-origin <origin...>', 'origins whose pages may call the gateway, such as the Temporal UI');
+
+gatewayCommand('serve', 'serve the HTTP gateway; agents run on workers').action(async (options) =>
+  (await import('./serve.js')).serve(options),
+);
+
+gatewayCommand('dev', 'run Temporal, a worker and the HTTP gateway together')
+  .option('-c, --config <file>', 'the config file')
+  .action(async (options) => (await import('./serve.js')).dev(options));
+
 program
   .command('ui')
   .description('serve the Temporal UI on the data folder, until Ctrl-C')

@@ -1,5 +1,5 @@
 import { enableMetrics } from '../client/metrics.js';
-import { loadConfig, runtimeOptionsOf } from '../runtime/config.js';
+import { loadConfig, runtimeOptionsOf, type LonghaulConfig } from '../runtime/config.js';
 import { Runtime } from '../runtime/runtime.js';
 import { startWorker, type LonghaulWorker } from '../runtime/worker.js';
 import { note } from './terminal.js';

@@ -1,1 +1,3 @@
-export {};
+export type { AccessRequest, Authorize, GatewayAction } from './access.js';
+export { createGateway, type Gateway, type GatewayOptions } from './gateway.js';
+export type { GatewayLimits } from './limits.js';

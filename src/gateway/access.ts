@@ -1,0 +1,113 @@
+import { createHash, timingSafeEqual } from 'node:crypto';
+import type { SessionOptions } from '../client/connect.js';
+import { LonghaulError, messageOf } from '../core/errors.js';
+import { isRecord, type MaybePromise } from '../core/json.js';
+import { keepSecret } from '../core/secrets.js';
+
+export type GatewayAction =
+  | 'send'
+  | 'read'
+  | 'stop'
+  | 'clear'
+  | 'compact'
+  | 'cancel'
+  | 'close'
+  | 'delete'
+  | 'list'
+  | 'metrics'
+  | 'codec';
+
+/** `agent` and `params` are what the caller of a `send` asked for. */
+export interface AccessRequest extends SessionOptions {
+  /** Its body has been read. */
+  request: Request;
+  /** Absent for `list`, `metrics` and `codec`, which reach every session. */
+  sessionId?: string;
+  action: GatewayAction;
+}
+
+/** `true` allows. So does `{ agent?, params? }` for one session, and a new session gets those. All else denies. */
+export type Authorize = (access: AccessRequest) => MaybePromise<boolean | SessionOptions>;
+
+export interface AccessOptions {
+  /** A bearer token that allows everything. Without `authorize`, the default is `LONGHAUL_TOKEN`. */
+  token?: string;
+  /** Decides each request that does not carry the token. */
+  authorize?: Authorize;
+  /** Other origins whose pages may call the gateway, such as `https://app.example.com`. */
+  allowedOrigins?: string[];
+}
+
+const digest = (text: string) => createHash('sha256').update(text).digest();
+const forbidden = (message: string) => new LonghaulError('FORBIDDEN', message);
+
+/** Strict, so that a hook which returns a `Response`, an error or a user record by mistake allows nothing. */
+const isGrant = (answer: unknown): answer is SessionOptions =>
+  isRecord(answer) &&
+  Object.getPrototypeOf(answer) === Object.prototype &&
+  Object.keys(answer).every((key) => key === 'agent' || key === 'params');
+
+/** Who may do what. */
+export class Access {
+  readonly allowedOrigins: string[];
+  readonly #token?: Buffer;
+  readonly #authorize?: Authorize;
+
+  constructor({ authorize, token: given, allowedOrigins = [] }: AccessOptions) {
+    const token = (given ?? (authorize ? undefined : process.env.LONGHAUL_TOKEN))?.trim();
+    if (!token && !authorize)
+      throw new LonghaulError('INVALID_OPTION', 'A gateway needs "token", LONGHAUL_TOKEN or "authorize".');
+    for (const origin of allowedOrigins) {
+      if (URL.canParse(origin) && new URL(origin).origin === origin) continue;
+      const expected = 'Write a scheme, a host and any port, such as "https://app.example.com".';
+      throw new LonghaulError('INVALID_OPTION', `${JSON.stringify(origin)} is not an origin. ${expected}`);
+    }
+    keepSecret(token);
+    this.allowedOrigins = allowedOrigins;
+    this.#token = token ? digest(token) : undefined;
+    this.#authorize = authorize;
+  }
+
+  hasToken({ headers }: Request): boolean {
+    const given = /^Bearer +(.+)$/i.exec(headers.get('authorization') ?? '')?.[1];
+    return !!this.#token && !!given && timingSafeEqual(digest(given), this.#token);
+  }
+
+  /** Refuses what can be refused before the body is read. */
+  screen(request: Request): void {
+    if (this.hasToken(request)) return;
+    if (!this.#authorize)
+      throw new LonghaulError('UNAUTHORIZED', 'Send the gateway\'s token as "Authorization: Bearer <token>".');
+    if (!['GET', 'HEAD'].includes(request.method) && this.#isCrossOrigin(request))
+      throw forbidden('The request comes from a page whose origin is not in the gateway\'s "allowedOrigins".');
+  }
+
+  /** Throws unless the action is allowed. Returns the agent and params that the session is to have. */
+  async check(access: AccessRequest): Promise<SessionOptions> {
+    const { request, sessionId, action, agent, params } = access;
+    if (this.hasToken(request)) return { agent, params };
+    const answer = await this.#ask(access);
+    const grant = answer === true ? {} : sessionId !== undefined && isGrant(answer) && answer;
+    if (!grant) throw forbidden(`You may not do this ("${action}").`);
+    if (params !== undefined && grant.params === undefined) throw forbidden('You may not choose "params".');
+    if (isRecord(agent) && grant.agent === undefined) throw forbidden('You may name an agent, but not define one.');
+    return { agent: grant.agent ?? agent, params: grant.params };
+  }
+
+  async #ask(access: AccessRequest): Promise<unknown> {
+    try {
+      return await this.#authorize?.(access);
+    } catch (error) {
+      process.emitWarning(`"authorize" threw, so the request was denied: ${messageOf(error)}`, 'LonghaulWarning');
+      return false;
+    }
+  }
+
+  /** A browser adds cookies to any page's form post, and says in these headers whose page it was. */
+  #isCrossOrigin({ headers, url }: Request): boolean {
+    const [origin, site] = [headers.get('origin'), headers.get('sec-fetch-site')];
+    if (origin && this.allowedOrigins.includes(origin)) return false;
+    if (site) return site !== 'same-origin' && site !== 'none';
+    return !!origin && !(URL.canParse(origin) && new URL(origin).host === new URL(url).host);
+  }
+}

@@ -1,0 +1,88 @@
+import { Hono, type Context } from 'hono';
+import { cors } from 'hono/cors';
+import type { LonghaulClient } from '../client/connect.js';
+import { lazily } from '../client/connection.js';
+import { LonghaulError } from '../core/errors.js';
+import { idProblem } from '../core/limits.js';
+import { Access, type AccessOptions } from './access.js';
+import { errorResponse, invalidRequest } from './errors.js';
+import { Holds } from './holds.js';
+import { readLimits, type GatewayLimits } from './limits.js';
+import { openApiDocument } from './openapi.js';
+import { Queues } from './queues.js';
+import { readJson, validate, type Route, type Services } from './route.js';
+import { controlRoutes } from './routes/controls.js';
+import { messageRoutes } from './routes/messages.js';
+import { serviceRoutes } from './routes/service.js';
+import { sessionRoutes } from './routes/sessions.js';
+
+export interface GatewayOptions extends AccessOptions {
+  client: LonghaulClient;
+  limits?: Partial<GatewayLimits>;
+  /** Where the gateway is mounted, such as `/api/agents`. */
+  basePath?: string;
+}
+
+export interface Gateway {
+  (request: Request): Promise<Response>;
+  readonly fetch: (request: Request) => Promise<Response>;
+  /** Ends the event streams, and gives waiting requests `graceMs` (5,000) before a 503. Sessions go on. */
+  close(options?: { graceMs?: number }): Promise<void>;
+}
+
+const ROUTES: Route[] = [...sessionRoutes, ...messageRoutes, ...controlRoutes, ...serviceRoutes];
+
+/** The HTTP API as a fetch handler. */
+export function createGateway(options: GatewayOptions): Gateway {
+  const { client } = options;
+  if (!client?.backend) throw new LonghaulError('INVALID_OPTION', 'A gateway needs "client": the result of connect().');
+  const basePath = (options.basePath ?? '').replace(/^\/?/, '/').replace(/\/$/, '');
+  const [access, limits] = [new Access(options), readLimits(options.limits)];
+  const services: Services = {
+    client,
+    holds: new Holds(limits),
+    queues: new Queues(client.backend, limits.queueLength),
+  };
+
+  async function serve(route: Route, { req }: Context): Promise<Response> {
+    const { action } = route;
+    const request = req.raw;
+    if (action !== 'public') access.screen(request);
+    const input = {
+      request,
+      path: req.param(),
+      query: route.query && validate(route.query, req.query()),
+      body: route.body && validate(route.body, await readJson(request, limits.bodyBytes)),
+    };
+    const { sessionId = input.path.id, ...asked } = route.target?.(input) ?? {};
+    const problem = sessionId !== undefined && idProblem(sessionId);
+    if (problem) throw invalidRequest(`The session id ${problem}.`);
+    const owner = action === 'public' ? {} : await access.check({ request, sessionId, action, ...asked });
+    const answer = await route.handle({ ...services, ...input, sessionId: sessionId ?? '', owner });
+    return answer instanceof Response ? answer : Response.json(answer);
+  }
+
+  const app = new Hono();
+  if (access.allowedOrigins.length)
+    app.use(cors({ origin: access.allowedOrigins, credentials: true, exposeHeaders: ['retry-after'], maxAge: 600 }));
+  app.use(async (context, next) => {
+    await next();
+    const { headers } = context.res;
+    headers.set('x-content-type-options', 'nosniff');
+    if (!headers.has('cache-control')) headers.set('cache-control', 'no-store');
+  });
+  for (const route of ROUTES) {
+    app.on(route.method, basePath + route.path.replace(/\{(\w+)\}/g, ':$1'), (context) =>
+      serve(route, context).catch((error: unknown) => errorResponse(error, access.hasToken(context.req.raw))),
+    );
+  }
+  const document = lazily(() => openApiDocument(ROUTES, basePath));
+  app.get(`${basePath}/openapi.json`, async () => Response.json(await document()));
+  app.notFound(({ req }) => {
+    const message = `There is no route ${req.method} ${req.path}. ${basePath}/openapi.json lists the routes.`;
+    return errorResponse(new LonghaulError('NOT_FOUND', message), false);
+  });
+
+  const fetch = async (request: Request) => app.fetch(request);
+  return Object.assign(fetch, { fetch, close: ({ graceMs = 5000 } = {}) => services.holds.close(graceMs) });
+}

@@ -1,0 +1,25 @@
+import { LonghaulError } from '../core/errors.js';
+
+export interface GatewayLimits {
+  /** The size of a request's body. */
+  bodyBytes: number;
+  /** One session's unfinished sends, compactions and checkpoints that came through this gateway. */
+  queueLength: number;
+  /** Event streams and waiting requests, in all. */
+  streams: number;
+  /** The same, for one session. */
+  streamsPerSession: number;
+}
+
+const DEFAULTS: GatewayLimits = { bodyBytes: 8 * 1024 * 1024, queueLength: 100, streams: 2000, streamsPerSession: 100 };
+
+export function readLimits(given: Partial<GatewayLimits> = {}): GatewayLimits {
+  const entries = Object.entries(given).filter(([, value]) => value !== undefined);
+  for (const [name, value] of entries) {
+    if (!Object.hasOwn(DEFAULTS, name))
+      throw new LonghaulError('INVALID_OPTION', `"${name}" is not a limit: ${Object.keys(DEFAULTS).join(', ')}.`);
+    if (!Number.isInteger(value) || value < 1)
+      throw new LonghaulError('INVALID_OPTION', `The limit "${name}" must be a positive integer, not ${value}.`);
+  }
+  return { ...DEFAULTS, ...Object.fromEntries(entries) };
+}

@@ -1,0 +1,96 @@
+import { randomUUID } from 'node:crypto';
+import { z } from 'zod';
+import type { SessionOptions } from '../../client/connect.js';
+import { WorkflowLink } from '../../client/workflow-link.js';
+import { toMilliseconds } from '../../core/duration.js';
+import { LonghaulError } from '../../core/errors.js';
+import { fingerprint } from '../../core/json.js';
+import { idProblem } from '../../core/limits.js';
+import type { OperationList } from '../../core/protocol.js';
+import { parseSend } from '../../core/requests.js';
+import { invalidRequest } from '../errors.js';
+import { existingSession, route, sessionExists, type Call } from '../route.js';
+import * as schemas from '../schemas.js';
+
+/** Queues a send, within the limit of the session's queue. */
+export async function submit(call: Call, input: object): Promise<{ id: string; offset: number }> {
+  const { client, queues, sessionId, owner } = call;
+  const send = parseSend(input);
+  if (typeof send === 'string') throw new LonghaulError('INVALID_MESSAGE', `Cannot send: ${send}.`);
+  const problem = typeof owner.agent === 'string' && idProblem(owner.agent);
+  if (problem) throw invalidRequest(`"agent" ${problem}.`);
+  if (owner.agent === undefined && !(await sessionExists(call)))
+    throw new LonghaulError('SESSION_NOT_FOUND', `There is no session "${sessionId}". Name an "agent" to start it.`);
+  const [session, id] = [client.session(sessionId, owner), send.id ?? randomUUID()];
+  return queues.admit(sessionId, id, fingerprint(send.message), () => session.submit({ ...send, id }));
+}
+
+async function progressOf({ client, sessionId }: Call, id: string): Promise<'finished' | 'pending'> {
+  const store = await client.backend.store();
+  const isFinished = async () => (await store.outcomes(sessionId, [id])).length > 0;
+  if (await isFinished()) return 'finished';
+  if ((await store.session(sessionId))?.turn?.id === id) return 'pending';
+  const list = await new WorkflowLink(client.backend, sessionId).query<OperationList>('operations');
+  if (await isFinished()) return 'finished';
+  if (list?.finished.includes(id) || list?.pending.some((operation) => operation.id === id)) return 'pending';
+  throw new LonghaulError('SEND_NOT_FOUND', `Session "${sessionId}" has no send "${id}".`);
+}
+
+const sendBody = z.strictObject({
+  agent: z
+    .union([z.string(), z.looseObject({ version: z.literal(1) })])
+    .nullish()
+    .describe('A name in the config, or a definition for its resolver. Only a new session needs it.'),
+  params: z.unknown().optional().describe('JSON that is fixed when the session starts.'),
+  message: z.union([z.string(), z.array(schemas.object)], 'must be a string or a list of text and file parts'),
+  id: z.string().nullish().describe('The same id again starts nothing and yields the first result.'),
+  wait: z.boolean().nullish().describe('Answer with the result.'),
+  schema: schemas.object.nullish().describe('JSON Schema for the response.'),
+  metadata: schemas.object.nullish(),
+  options: schemas.object.nullish().describe('Request options, such as temperature.'),
+  timeout: z.union([z.number(), z.string()]).nullish().describe('Milliseconds, or a duration such as "30s".'),
+});
+
+export const messageRoutes = [
+  route({
+    method: 'post',
+    path: '/v1/sessions/{id}/messages',
+    summary: 'Send a message, starting the session if it is new',
+    action: 'send',
+    body: sendBody,
+    responses: {
+      200: ['With "wait": the result. A failed or cancelled turn has "ok": false.', schemas.result],
+      202: ['Queued. Its events come at or after "offset".', z.object({ id: z.string(), offset: z.int() })],
+    },
+    target: ({ body }) => ({ agent: body.agent ?? undefined, params: body.params ?? undefined }) as SessionOptions,
+    async handle(call) {
+      const { body, client, holds, request, sessionId } = call;
+      const timeout = body.timeout ?? undefined;
+      const send = { ...body, timeout: timeout === undefined ? undefined : toMilliseconds(timeout, '"timeout"') };
+      if (!body.wait) return Response.json(await submit(call, send), { status: 202 });
+      // The place comes first, so that a refusal means that nothing was queued.
+      return holds.during(sessionId, request, async (signal) => {
+        const { id } = await submit(call, send);
+        return client.session(sessionId).result(id, { signal });
+      });
+    },
+  }),
+  route({
+    method: 'get',
+    path: '/v1/sessions/{id}/messages/{sendId}',
+    summary: 'Get the result of a send',
+    action: 'read',
+    query: z.object({ wait: schemas.flag.optional().describe('"true" waits for an unfinished send.') }),
+    responses: {
+      200: ['The result.', schemas.result],
+      202: ['Not finished yet.', z.object({ id: z.string(), pending: z.literal(true) })],
+    },
+    async handle(call) {
+      const { holds, request, sessionId, query } = call;
+      const [session, id] = [await existingSession(call), call.path.sendId!];
+      if ((await progressOf(call, id)) === 'finished') return session.result(id);
+      if (query.wait !== 'true') return Response.json({ id, pending: true }, { status: 202 });
+      return holds.during(sessionId, request, (signal) => session.result(id, { signal }));
+    },
+  }),
+];

@@ -1,0 +1,53 @@
+import { z } from 'zod';
+import type { SessionStateName } from '../core/protocol.js';
+
+const STATES: { [State in SessionStateName]: State } = {
+  idle: 'idle',
+  running: 'running',
+  compacting: 'compacting',
+  closed: 'closed',
+};
+
+export const object = z.record(z.string(), z.unknown());
+export const state = z.enum(STATES);
+export const flag = z.enum(['true', 'false']);
+export const offset = z.string().regex(/^\d{1,15}$/, 'must be an offset: a whole number, 0 or more');
+
+const usage = z.looseObject({ in: z.int(), out: z.int() }).meta({ id: 'Usage' });
+
+export const failure = z.object({ error: z.object({ code: z.string(), message: z.string() }) }).meta({ id: 'Error' });
+
+export const result = z
+  .object({
+    ok: z.boolean(),
+    response: z.unknown().optional().describe('Text, or the JSON that "schema" asked for.'),
+    error: z
+      .looseObject({ kind: z.enum(['model', 'tool', 'parse', 'abort']), code: z.string(), message: z.string() })
+      .optional(),
+    stopReason: z.string().optional(),
+    turn: object.optional(),
+    usage,
+  })
+  .meta({ id: 'AgentResult' });
+
+export const summary = z
+  .looseObject({
+    sessionId: z.string(),
+    agent: z.string().optional(),
+    params: z.unknown().optional(),
+    parent: z.string().optional(),
+    state,
+    title: z.string().optional(),
+    usage,
+    messages: z.int(),
+    events: z.int(),
+    createdAt: z.iso.datetime(),
+    updatedAt: z.iso.datetime(),
+  })
+  .meta({ id: 'SessionSummary' });
+
+export const status = z
+  .looseObject({ state, queued: z.int(), pendingApprovals: z.array(object), usage })
+  .meta({ id: 'SessionStatus' });
+
+export const snapshot = z.object({ sessionId: z.string(), messages: z.array(object) }).meta({ id: 'Snapshot' });
