@@ -114,9 +114,8 @@ export function serve(options: ServeOptions): Promise<void> {
 
 export function dev(options: ServeOptions): Promise<void> {
   return runGateway(options, async () => {
-    const config = await loadConfig(options.config);
-    const worker = await startConfiguredWorker(config);
+    const worker = await startConfiguredWorker(options);
     const client = new LonghaulClient(Runtime.for(worker.settings));
-    return { client, agent: Object.keys(config.agents)[0], stop: () => worker.stop() };
+    return { client, agent: worker.agents[0], stop: () => worker.stop() };
   });
 }

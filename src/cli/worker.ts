@@ -1,5 +1,5 @@
 import { enableMetrics } from '../client/metrics.js';
-import { loadConfig, runtimeOptionsOf, type LonghaulConfig } from '../runtime/config.js';
+import { loadConfig, runtimeOptionsOf } from '../runtime/config.js';
 import { Runtime } from '../runtime/runtime.js';
 import { startWorker, type LonghaulWorker } from '../runtime/worker.js';
 import { note } from './terminal.js';
@@ -14,18 +14,20 @@ interface MetricsOptions {
 }
 
 /** Records metrics from the first activity on, unless the caller will not serve them. */
-export async function startConfiguredWorker(options: WorkerOptions, { metrics = true } = {}): Promise<LonghaulWorker> {
+export async function startConfiguredWorker(
+  options: WorkerOptions,
+  { metrics = true } = {},
+): Promise<LonghaulWorker & { agents: string[] }> {
   if (metrics) await enableMetrics();
   const config = await loadConfig(options.config);
   const runtime = Runtime.for(runtimeOptionsOf(config));
   runtime.onNotice = note;
   const running = await startWorker(config);
   const server = await runtime.server();
-  console.log(
-    `Worker ready on task queue "${running.settings.taskQueue}" with agents: ${Object.keys(config.agents).join(', ')}`,
-  );
+  const agents = Object.keys(config.agents);
+  console.log(`Worker ready on task queue "${running.settings.taskQueue}" with agents: ${agents.join(', ')}`);
   if (server) console.log(`Temporal server: ${server.address}\nTemporal UI:     ${server.uiUrl}`);
-  return running;
+  return { ...running, agents };
 }
 
 /** Resolves at SIGINT or SIGTERM. A second one ends the process at once, which loses nothing. */

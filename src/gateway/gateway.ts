@@ -13,6 +13,7 @@ import { Queues } from './queues.js';
 import { readJson, validate, type Route, type Services } from './route.js';
 import { controlRoutes } from './routes/controls.js';
 import { messageRoutes } from './routes/messages.js';
+import { protocolRoutes } from './routes/protocols.js';
 import { serviceRoutes } from './routes/service.js';
 import { sessionRoutes } from './routes/sessions.js';
 
@@ -30,7 +31,7 @@ export interface Gateway {
   close(options?: { graceMs?: number }): Promise<void>;
 }
 
-const ROUTES: Route[] = [...sessionRoutes, ...messageRoutes, ...controlRoutes, ...serviceRoutes];
+const ROUTES: Route[] = [...sessionRoutes, ...messageRoutes, ...controlRoutes, ...protocolRoutes, ...serviceRoutes];
 
 /** The HTTP API as a fetch handler. */
 export function createGateway(options: GatewayOptions): Gateway {

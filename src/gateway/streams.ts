@@ -26,7 +26,7 @@ export function heldBody(
         if (keepAlive) controller.enqueue(keepAlive);
       },
       async pull(controller) {
-        const tick = () => !cancelled && controller.desiredSize === 0 && controller.enqueue(keepAlive);
+        const tick = () => !cancelled && controller.desiredSize === 0 && controller.enqueue(keepAlive!);
         const timer = keepAlive && setInterval(tick, KEEP_ALIVE_MS);
         try {
           const { done, value } = await chunks.next();

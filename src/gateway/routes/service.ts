@@ -1,6 +1,8 @@
 import { z } from 'zod';
 import type { Backend } from '../../client/connection.js';
+import { renderMetrics } from '../../client/metrics.js';
 import { LonghaulError } from '../../core/errors.js';
+import { decodePayloads } from '../codec.js';
 import { shuttingDown } from '../holds.js';
 import { route } from '../route.js';
 
@@ -38,5 +40,23 @@ export const serviceRoutes = [
       await probe(client.backend);
       return { ok: true };
     },
+  }),
+  route({
+    method: 'get',
+    path: '/metrics',
+    summary: "Get this process's Prometheus metrics",
+    action: 'metrics',
+    responses: { 200: ['The metrics.', 'text/plain'] },
+    handle: async () =>
+      new Response(await renderMetrics(), { headers: { 'content-type': 'text/plain; version=0.0.4; charset=utf-8' } }),
+  }),
+  route({
+    method: 'post',
+    path: '/codec/decode',
+    summary: 'Decode encrypted and offloaded payloads for the Temporal UI',
+    action: 'codec',
+    body: z.looseObject({}),
+    responses: { 200: ['The payloads.', z.object({ payloads: z.array(z.looseObject({})) })] },
+    handle: ({ client, body }) => decodePayloads(client, body),
   }),
 ];
