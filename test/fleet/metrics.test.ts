@@ -28,11 +28,19 @@ const CONFIG = `
 function startCli(...args) {
   const [cwd, taskQueue] = [scratch(), randomUUID()];
   writeFileSync(join(cwd, 'longhaul.config.ts'), CONFIG);
-  const worker = startNode([resolve('dist/cli/main.js'), 'worker', ...args], { LONGHAUL_TASK_QUEUE: taskQueue }, { cwd });
+  const worker = startNode(
+    [resolve('dist/cli/main.js'), 'worker', ...args],
+    { LONGHAUL_TASK_QUEUE: taskQueue },
+    { cwd },
+  );
   return { ...worker, taskQueue };
 }
 
-const linesOf = (text, pattern) => text.split('\n').filter((line) => pattern.test(line)).sort();
+const linesOf = (text, pattern) =>
+  text
+    .split('\n')
+    .filter((line) => pattern.test(line))
+    .sort();
 
 test('a worker serves the counts of what it ran, on loopback', async () => {
   const worker = startCli('--metrics-port', '0');
@@ -66,7 +74,10 @@ test('a worker serves the counts of what it ran, on loopback', async () => {
   ]);
   expect(text).toContain('process_resident_memory_bytes');
 
-  for (const [port, problem] of [[url.port, 'EADDRINUSE'], ['http', 'must be a number']]) {
+  for (const [port, problem] of [
+    [url.port, 'EADDRINUSE'],
+    ['http', 'must be a number'],
+  ]) {
     const { code, stderr } = await startCli('--metrics-port', port).exited;
     expect([code, stderr]).toEqual([1, expect.stringContaining(problem)]);
   }

@@ -121,7 +121,12 @@ test('AG-UI streams tokens live, and a retraction keeps the earlier turns', asyn
   await until(() => shown().includes('assistant: Lost words.'));
   writing.open();
   await ending;
-  expect(agent.messages.flatMap(({ content }) => content || [])).toEqual(['Weather?', 'Hello.', 'And now?', 'It is sunny.']);
+  expect(agent.messages.flatMap(({ content }) => content || [])).toEqual([
+    'Weather?',
+    'Hello.',
+    'And now?',
+    'It is sunny.',
+  ]);
 });
 
 test('with resetStep, the AI SDK stream has the lost attempt and then the chunk that drops it', async () => {
@@ -150,7 +155,10 @@ test.each(Object.keys(clients))('%s sends only the last user message, with its a
   ]);
 
   const refused = await post(path, bodyOf(id, [said('system', 'Hi')]));
-  expect([refused.status, await refused.text()]).toEqual([400, expect.stringContaining('holds no message with the role')]);
+  expect([refused.status, await refused.text()]).toEqual([
+    400,
+    expect.stringContaining('holds no message with the role'),
+  ]);
 });
 
 test('a silent stream sends comments, and a reader that stops reading holds up its source', async () => {

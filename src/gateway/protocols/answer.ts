@@ -121,7 +121,9 @@ function parseWritten(text: string): unknown {
 export async function* updatesOf({ events, result }: ProtocolTurn): AsyncGenerator<Update> {
   const answer = new Answer();
   try {
-    for await (const event of events) yield* answer.apply(event);
+    let last: SessionEvent | undefined;
+    for await (const event of events) yield* answer.apply((last = event));
+    if (last && last.type !== 'turn:end') throw new Error('The events ended in mid-turn.');
     const outcome = await result();
     yield* answer.settle();
     yield { type: 'commit' };
@@ -129,9 +131,8 @@ export async function* updatesOf({ events, result }: ProtocolTurn): AsyncGenerat
     const { kind, code, message } = outcome.error;
     yield { type: kind === 'abort' ? 'cancelled' : 'failed', code, message };
   } catch (error) {
-    // Other errors can name hosts and files, which a front end's user should not see.
-    const lost = { code: 'STREAM_LOST', message: 'The gateway lost the turn. Repeat the request to follow it again.' };
-    const { code, message } = error instanceof LonghaulError ? error : lost;
-    yield { type: 'failed', code, message };
+    // The error's own message can name hosts and files, which a front end's user should not see.
+    const code = error instanceof LonghaulError ? error.code : 'STREAM_LOST';
+    yield { type: 'failed', code, message: 'The gateway lost the turn. Repeat the request to follow it again.' };
   }
 }
