@@ -1,15 +1,27 @@
 import { randomBytes, randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { serve as listen } from '@hono/node-server';
 import { Client } from '@temporalio/client';
 import { defaultPayloadConverter } from '@temporalio/common';
 import Sqlite from 'libsql';
 import { RetryableToolError, startWorker } from 'longhaul';
 import { connect, encryptionCodec } from 'longhaul/client';
+import { createGateway } from 'longhaul/gateway';
 import pg from 'pg';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { decodePayloads } from '../../dist/gateway/codec.js';
-import { call, runtime, scratch, scriptedConfig, simpleTool, temporal, until } from '../support/harness.js';
+import {
+  call,
+  runtime,
+  scratch,
+  scriptedConfig,
+  simpleTool,
+  temporal,
+  temporalCli,
+  until,
+} from '../support/harness.js';
 import { freshDatabase, noPostgres } from '../support/postgres.js';
 
 const newKey = (encoding = 'base64') => randomBytes(32).toString(encoding);
@@ -215,6 +227,26 @@ test('a process with another store and key is told about the store', async () =>
     const stranger = open({ ...corner(newKey()), taskQueue }).session(id, { agent: 'a' });
     await expect(stranger.send('Hi').final).rejects.toMatchObject({ code: 'STORE_MISMATCH' });
   }
+});
+
+test("with the gateway's token, the temporal CLI shows encrypted and offloaded payloads, signals and queries", async () => {
+  const [id, token] = [randomUUID(), randomUUID()];
+  const { client } = await serve(corner(newKey()));
+  await client.session(id, { agent: 'a' }).send('offloaded '.repeat(5000)).final;
+  const server = listen({ fetch: createGateway({ client, token }), hostname: '127.0.0.1', port: 0 });
+  onTestFinished(() => void server.close());
+  await once(server, 'listening');
+  const endpoint = `http://127.0.0.1:${server.address().port}/codec`;
+  const cli = (...args) =>
+    temporalCli('workflow', ...args, '-w', id, '--codec-endpoint', endpoint, '--codec-auth', `Bearer ${token}`);
+
+  await cli('signal', '--name', 'send', '--input', '{"id":"q","message":"a small secret"}');
+  await expect.poll(() => cli('query', '--name', 'outcome', '--input', '"q"')).toContain('"response":"3"');
+  const readable = (text) => ['a small secret', 'offloaded offloaded'].filter((part) => text.includes(part));
+  expect(readable(await cli('show', '--detailed'))).toHaveLength(2);
+  expect(readable(await temporalCli('workflow', 'show', '--detailed', '-w', id))).toEqual([]);
+  for (const path of ['encode', 'decode'])
+    expect((await fetch(`${endpoint}/${path}`, { method: 'POST', body: '{}' })).status).toBe(401);
 });
 
 test('the codec endpoint returns what it cannot decode as it came, and refuses other bodies', async () => {

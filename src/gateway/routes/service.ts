@@ -2,7 +2,7 @@ import { z } from 'zod';
 import type { Backend } from '../../client/connection.js';
 import { renderMetrics } from '../../client/metrics.js';
 import { LonghaulError } from '../../core/errors.js';
-import { decodePayloads } from '../codec.js';
+import { decodePayloads, encodePayloads } from '../codec.js';
 import { shuttingDown } from '../holds.js';
 import { route } from '../route.js';
 
@@ -58,5 +58,14 @@ export const serviceRoutes = [
     body: z.looseObject({}),
     responses: { 200: ['The payloads.', z.object({ payloads: z.array(z.looseObject({})) })] },
     handle: ({ client, body }) => decodePayloads(client, body),
+  }),
+  route({
+    method: 'post',
+    path: '/codec/encode',
+    summary: "Encrypt payloads for Temporal's CLI and UI",
+    action: 'codec',
+    body: z.looseObject({}),
+    responses: { 200: ['The payloads.', z.object({ payloads: z.array(z.looseObject({})) })] },
+    handle: ({ client, body }) => encodePayloads(client, body),
   }),
 ];
