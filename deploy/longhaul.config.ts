@@ -1,0 +1,7 @@
+import { anthropic, defineConfig } from 'longhaul';
+
+export default defineConfig({
+  agents: {
+    assistant: { provider: anthropic(), model: 'claude-sonnet-5-6', system: 'Answer briefly.' },
+  },
+});

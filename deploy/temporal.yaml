@@ -1,0 +1,9 @@
+# Temporal's dynamic config. Its defaults add latency to each step and each retry of an agent.
+history.transferProcessorMaxPollRPS:
+  - value: 10000
+history.timerProcessorMaxTimeShift:
+  - value: 50ms
+system.enableActivityEagerExecution:
+  - value: true
+frontend.enableServerVersionCheck:
+  - value: false
