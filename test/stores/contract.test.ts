@@ -180,16 +180,6 @@ for (const { name, locate, driver, skip } of kinds) {
       await store.applyJournal(erased.ref, journal([{ type: 'replace', items: [] }]));
     });
 
-    test('leaves a session whole or gone when it is erased as it begins', async () => {
-      const { store, other } = await setUp();
-      await times(100, async (index) => {
-        const id = `race-${index}`;
-        const seed = () => store.seedSession({ id }, [user('a')], 'seed');
-        await Promise.all([seed(), other.eraseSession(id), seed()]);
-        expect((await store.archive(id)).length).toBe((await store.session(id))?.length ?? 0);
-      });
-    });
-
     test('delivers every event to a reader on another connection', async () => {
       const { store, other, id, attempt } = await setUp({ id: `it's a "name" \\ $1 ? ✓` });
       await store.beginAttempt(attempt(1));

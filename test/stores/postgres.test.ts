@@ -2,14 +2,25 @@ import { inspect } from 'node:util';
 import pg from 'pg';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { streamEvents } from '../../src/client/event-stream.js';
+import { eraseSession } from '../../src/stores/catalogue.js';
+import { seedSession } from '../../src/stores/lifetime.js';
 import { openPostgres } from '../../src/stores/postgres.js';
 import { all, run } from '../../src/stores/sql.js';
 import { startProgram } from '../support/harness.js';
 import { freePort, query, startPostgres } from '../support/postgres-server.mjs';
 import { freshDatabase, noPostgres } from '../support/postgres.js';
-import { begin, delta, open, times } from './fixtures.js';
+import { begin, delta, open, times, user } from './fixtures.js';
 
 const withLogin = (url, username, password) => Object.assign(new URL(url), { username, password }).href;
+
+/** Holds a transaction after one of its statements, for as long as someone else has advisory lock 1. */
+function* pausedAfter(statement, work) {
+  for (let next = work.next(); !next.done;) {
+    const rows = yield next.value;
+    if (next.value.sql?.startsWith(statement)) yield* all('SELECT pg_advisory_xact_lock(1)');
+    next = work.next(rows);
+  }
+}
 
 describe.skipIf(noPostgres)('Postgres', () => {
   test('keeps to its own schema, and leaves the parsers of pg as they are', async () => {
@@ -39,6 +50,32 @@ describe.skipIf(noPostgres)('Postgres', () => {
     await expect(database.transact('durable', insert(1, 1, 2))).rejects.toThrow('duplicate key');
     await database.transact('durable', insert(Number.MAX_SAFE_INTEGER));
     expect(await database.transact('read', all('SELECT * FROM numbers'))).toEqual([{ value: Number.MAX_SAFE_INTEGER }]);
+  });
+
+  const seed = () => seedSession({ id: 'raced' }, [user('a')], 'seed');
+  const erase = () => eraseSession('raced');
+
+  test.each([
+    ['erased as it begins', [], () => pausedAfter('DELETE FROM sessions', erase()), seed],
+    ['begun again as it is erased', [seed], () => pausedAfter('INSERT INTO sessions', seed()), erase],
+  ])('leaves a session whole or gone when it is %s', async (_name, before, paused, racing) => {
+    const url = await freshDatabase();
+    const [store, database, holder] = [await open(url), await openPostgres(url), new pg.Client(url)];
+    onTestFinished(() => Promise.all([holder.end(), database.close()]));
+    for (const work of before) await database.transact('durable', work());
+    await holder.connect();
+    await holder.query('SELECT pg_advisory_lock(1)');
+    const waiters = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    const waiting = async () => (await holder.query(waiters)).rowCount;
+
+    const first = database.transact('durable', paused());
+    await expect.poll(waiting).toBe(1);
+    let ended = false;
+    const second = database.transact('durable', racing()).finally(() => (ended = true));
+    await expect.poll(async () => ended || (await waiting()) === 2).toBe(true);
+    await holder.query('SELECT pg_advisory_unlock(1)');
+    await Promise.all([first, second]);
+    expect((await store.archive('raced')).length).toBe((await store.session('raced'))?.length ?? 0);
   });
 
   test('finishes the work that it was given before it closes', async () => {
