@@ -22,6 +22,8 @@ import { backoff, watchSession } from './signals.js';
 
 /** How long a step rides out a provider's outage, unless `retry.maxAttempts` says otherwise. */
 const OUTAGE_MS = 65 * 60 * 1000;
+/** Each of these is billed, and waiting does not make the next one better. */
+const MAX_MALFORMED_REPLIES = 4;
 /** A step that takes this many workers with it is probably what kills them. */
 const MAX_LOST_WORKERS = 25;
 /** Some models think in silence for minutes, so each failure doubles the wait, up to eight times this. */
@@ -100,7 +102,8 @@ function judge(error: unknown, { maxAttempts }: HostedAgent, writer: Writer): Fi
   const attempts = writer.failures + 1;
   const delay = error.retryAfterMs ?? backoff(writer.failures);
   const failingFor = Date.now() - (writer.failingSince ?? Date.now());
-  const exhausted = maxAttempts ? attempts >= maxAttempts : failingFor > OUTAGE_MS;
+  const isHopeless = error.code === 'malformed_reply' && attempts >= MAX_MALFORMED_REPLIES;
+  const exhausted = isHopeless || (maxAttempts ? attempts >= maxAttempts : failingFor > OUTAGE_MS);
   if (!exhausted) return new RetryLater(error.code, message, delay);
   return new FinalFailure(error.code, attempts > 1 ? `${message} (${attempts} attempts)` : message);
 }

@@ -8,6 +8,7 @@ import type { CompactInput, CompactResult } from '../core/steps.js';
 import { addUsage, noUsage } from '../core/usage.js';
 import { withAttempt } from './attempt.js';
 import type { ActivityContext } from './context.js';
+import { generateWithFallback } from './fallback.js';
 import { generate } from './generate.js';
 
 export function compactConversation(input: CompactInput, context: ActivityContext): Promise<CompactResult> {
@@ -29,8 +30,11 @@ export function compactConversation(input: CompactInput, context: ActivityContex
       usage: agent.context(before),
       signal: attempt.signal,
       emit: (update) => emit({ type: 'compaction:update', partId, update }),
-      async generate({ provider = agent.provider, model = agent.model, ...request }) {
-        const generated = await generate(provider, { ...request, model, tools: [] }, attempt);
+      async generate({ provider, model, ...given }) {
+        const request = { ...given, tools: [] };
+        const generated = await (provider || model
+          ? generate(provider ?? agent.provider, { ...request, model: model ?? agent.model }, attempt)
+          : generateWithFallback(request, attempt));
         usage = addUsage(usage, generated.usage);
         return generated.message;
       },

@@ -6,6 +6,7 @@ import type { Json } from '../core/json.js';
 import type { Message } from '../core/messages.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
 import type { Listener } from '../core/steps.js';
+import type { ModelChoice, Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { Store } from '../stores/store.js';
 import type { FileResolver } from '../tools/files.js';
@@ -26,6 +27,9 @@ export interface AgentHooks {
 export interface HostedAgent {
   readonly provider: Provider;
   readonly model: string;
+  /** That model, then its fallbacks. */
+  readonly models: readonly ModelChoice[];
+  readonly prices?: Prices;
   readonly system?: string;
   readonly requestOptions: RequestOptions;
   readonly maxSteps: number;

@@ -5,6 +5,7 @@ import type { ModelRequest, Provider, StreamEvent } from '../core/provider.js';
 import { ReplyBuilder } from '../core/reply.js';
 import { redact } from '../core/secrets.js';
 import type { Stats } from '../core/usage.js';
+import { costOf } from '../providers/prices.js';
 import { resolveFiles } from '../tools/files.js';
 import type { StreamAttempt } from './attempt.js';
 import { MAX_TIMER_MS } from './signals.js';
@@ -18,9 +19,9 @@ export interface Generated {
 
 type Finish = Extract<StreamEvent, { type: 'finish' }>;
 
-type Request = Omit<ModelRequest, 'signal'>;
+export type Request = Omit<ModelRequest, 'signal'>;
 /** Without `emit`, readers see nothing of the reply. */
-type Requester = Omit<StreamAttempt, 'emit' | 'messages'> & Partial<Pick<StreamAttempt, 'emit'>>;
+export type Requester = Omit<StreamAttempt, 'emit' | 'messages'> & Partial<Pick<StreamAttempt, 'emit'>>;
 
 /** Makes one model request, and fails if its stream goes silent or ends early. */
 export async function generate(provider: Provider, request: Request, attempt: Requester): Promise<Generated> {
@@ -54,14 +55,12 @@ async function stream(provider: Provider, name: string, request: Request, attemp
     if (!finish) throw new ProviderError('cut_stream', "The model's stream ended before its last event.");
     return finish;
   };
-  const {
-    reason,
-    usage = { in: 0, out: 0 },
-    detail,
-  } = await unlessAborted(signal, read()).finally(() => clearTimeout(timer));
+  const { reason, usage: counts, detail } = await unlessAborted(signal, read()).finally(() => clearTimeout(timer));
 
   const { content, callPartIds } = reply.finish();
   const source = { provider: name, model: request.model };
+  const cost = counts && costOf({ provider, model: request.model }, counts, attempt.agent.prices);
+  const usage = { in: 0, out: 0, ...counts, cost };
   const finishReason = reconcile(reason, callPartIds.length > 0);
   return {
     message: { role: 'assistant', id: crypto.randomUUID(), ...source, content, finishReason },

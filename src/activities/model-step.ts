@@ -8,7 +8,8 @@ import { specOf, timeoutOf } from '../tools/tool.js';
 import { withAttempt, type StreamAttempt } from './attempt.js';
 import { deliverContext } from './context-delivery.js';
 import { FinalFailure, type ActivityContext, type HostedAgent } from './context.js';
-import { generate, type Generated } from './generate.js';
+import { generateWithFallback } from './fallback.js';
+import type { Generated } from './generate.js';
 import { nativeSchema, readOutput } from './output.js';
 
 export function modelStep(input: ModelInput, context: ActivityContext): Promise<ModelResult> {
@@ -23,12 +24,12 @@ export function modelStep(input: ModelInput, context: ActivityContext): Promise<
     if (!input.compacted.length && wantsCompaction(agent, trigger, candidate)) return { type: 'compact', trigger };
 
     const options = mergeOptions(agent.requestOptions, input.options);
-    const { provider, model, system, registry } = agent;
+    const { system, registry } = agent;
     const tools = { tools: registry.executable().map(specOf), providerTools: registry.provider() };
     const outputSchema = input.schema && nativeSchema(input.schema);
-    const request = { ...options, ...tools, model, system, messages, outputSchema, sessionId: input.session.id };
+    const request = { ...options, ...tools, system, messages, outputSchema, sessionId: input.session.id };
     try {
-      return await describeReply(await generate(provider, request, attempt), input, attempt, options);
+      return await describeReply(await generateWithFallback(request, attempt), input, attempt, options);
     } catch (error) {
       if (!(error instanceof ProviderError && error.code === 'context_overflow')) throw error;
       return recoverFromOverflow(error, agent, input);

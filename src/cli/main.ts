@@ -43,6 +43,13 @@ gatewayCommand('dev', 'run Temporal, a worker and the HTTP gateway together')
   .action(async (options) => (await import('./serve.js')).dev(options));
 
 program
+  .command('login')
+  .description('log in to ChatGPT, for the experimental codex provider')
+  .argument('<provider>', 'codex')
+  .option('--port <port>', 'where the browser comes back to; OpenAI accepts only the default, 1455')
+  .action(async (provider, options) => (await import('./login.js')).login(provider, options));
+
+program
   .command('ui')
   .description('serve the Temporal UI on the data folder, until Ctrl-C')
   .action(async () => (await import('./ui.js')).ui());

@@ -1,10 +1,12 @@
 import { LonghaulError } from '../core/errors.js';
 import type { Provider } from '../core/provider.js';
-import { anthropic, openaiCompatible } from '../providers/index.js';
+import { anthropic, codex, google, openai, openaiCompatible, type ProviderSettings } from '../providers/index.js';
 
-const PROVIDERS = new Map<string, (options: { baseURL?: string }) => Provider>([
+const PROVIDERS = new Map<string, (options: ProviderSettings) => Provider>([
   ['anthropic', anthropic],
-  ['openai', openaiCompatible],
+  ['openai', openai],
+  ['google', google],
+  ['codex', codex],
   ['openai-compatible', openaiCompatible],
 ]);
 
@@ -28,5 +30,5 @@ export function chooseModel({ model = process.env.LONGHAUL_MODEL, baseUrl }: Mod
   if (baseUrl !== undefined && !(/^https?:\/\//i.test(baseUrl) && URL.canParse(baseUrl))) {
     throw new LonghaulError('INVALID_OPTION', `--base-url must be an http:// or https:// URL, not "${baseUrl}".`);
   }
-  return { provider: create({ baseURL: baseUrl }), model: rest.join('/') };
+  return { provider: create({ baseURL: baseUrl, apiKey: process.env.LONGHAUL_API_KEY }), model: rest.join('/') };
 }

@@ -2,7 +2,7 @@
 import { closeSync, fsyncSync, openSync, readFileSync, realpathSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { LonghaulError, messageOf } from '../core/errors.js';
-import { tryLock, waitForLock } from './file-lock.js';
+import { tryLock, waitForLock } from '../platform/file-lock.js';
 import { killIfRunsWith, runsWith } from './server-process.js';
 
 /** `server.json` in the data folder. It outlives the server, to remember which binary made the database. */

@@ -33,7 +33,15 @@ export class RetryableToolError extends LonghaulError {
   }
 }
 
-const RETRYABLE_CODES = ['rate_limit', 'overloaded', 'server_error', 'connection', 'stalled', 'cut_stream'] as const;
+const RETRYABLE_CODES = [
+  'rate_limit',
+  'overloaded',
+  'server_error',
+  'connection',
+  'stalled',
+  'cut_stream',
+  'malformed_reply',
+] as const;
 
 export type ProviderErrorCode =
   | (typeof RETRYABLE_CODES)[number]

@@ -67,6 +67,8 @@ export type StreamEvent =
 export interface Provider {
   /** Recorded on each reply and in `usage.breakdown`. */
   readonly name?: string;
+  /** Whose prices and context windows apply: a provider id of genai-prices, such as `anthropic`, or an API's URL. */
+  readonly vendor?: string;
   /** Makes one request and never retries it. Throw a `ProviderError` to say whether Longhaul should. */
   stream(request: ModelRequest): AsyncIterable<StreamEvent>;
 }

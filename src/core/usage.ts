@@ -7,19 +7,27 @@ export interface TokenCounts {
   reasoningOut?: number;
 }
 
-export interface ModelUsage extends TokenCounts {
+export interface Spending extends TokenCounts {
+  /** US dollars, for tokens alone. Absent if the price of any of them is unknown. */
+  cost?: number;
+}
+
+export interface ModelUsage extends Spending {
   provider: string;
   model: string;
 }
 
-export interface Stats extends TokenCounts {
+export interface Stats extends Spending {
   breakdown?: ModelUsage[];
 }
 
 export const noUsage = (): Stats => ({ in: 0, out: 0 });
 
-function addCounts(a: TokenCounts, b: TokenCounts): TokenCounts {
-  const sum: TokenCounts = { in: a.in + b.in, out: a.out + b.out };
+const isPriced = (usage: Spending) => usage.cost !== undefined || usage.in + usage.out === 0;
+
+function addCounts(a: Spending, b: Spending): Spending {
+  const sum: Spending = { in: a.in + b.in, out: a.out + b.out };
+  if (isPriced(a) && isPriced(b) && (a.cost ?? b.cost) !== undefined) sum.cost = (a.cost ?? 0) + (b.cost ?? 0);
   for (const key of ['cachedIn', 'cacheWriteIn', 'reasoningOut'] as const) {
     if (a[key] !== undefined || b[key] !== undefined) sum[key] = (a[key] ?? 0) + (b[key] ?? 0);
   }

@@ -24,12 +24,12 @@ function wellFormed(json: string): string {
 
 /** Sees what the SDKs hide: keep-alive frames, and error bodies that are not in their own vendor's shape. */
 class Wiretap {
-  errorBody?: string;
+  refusal?: { body: string; headers: Headers };
   #wake = () => {};
 
   readonly fetch: typeof fetch = async (url, init) => {
     const response = await fetch(url, typeof init?.body === 'string' ? { ...init, body: wellFormed(init.body) } : init);
-    if (!response.ok) this.errorBody = await response.clone().text();
+    if (!response.ok) this.refusal = { body: await response.clone().text(), headers: response.headers };
     if (!response.ok || !response.body) return response;
     const tap = new TransformStream<Uint8Array, Uint8Array>({
       transform: (bytes, output) => {
@@ -83,7 +83,7 @@ export async function* exchange<WireEvent>(
     yield* ending;
   } catch (error) {
     signal.throwIfAborted();
-    throw classifyError(error, source, tap.errorBody);
+    throw classifyError(error, source, tap.refusal);
   } finally {
     signal.removeEventListener('abort', hangUp);
     hangUp();

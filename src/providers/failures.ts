@@ -17,6 +17,8 @@ export interface FailureSource {
   label: string;
   /** Where the user sets the key. */
   keySetting?: string;
+  /** For an SDK whose errors have a shape of their own. */
+  readError?(error: unknown): ApiFailure | undefined;
 }
 
 const OVERFLOW =
@@ -47,7 +49,7 @@ function codeOf({ status, type = '', code = '', message }: ApiFailure): Provider
   const said = `${names} ${message}`;
   if (QUOTA.test(said)) return 'quota';
   // Groq's name for a call that the model wrote badly. Another sample may be fine.
-  if (code === 'tool_use_failed') return 'server_error';
+  if (code === 'tool_use_failed') return 'malformed_reply';
   const general = status
     ? (CODE_BY_STATUS[status] ?? (status >= 500 ? 'server_error' : 'invalid_request'))
     : (CODE_BY_NAME.find(([pattern]) => pattern.test(names))?.[1] ?? 'server_error');
@@ -65,6 +67,7 @@ function explain(code: ProviderErrorCode, { keySetting = 'the API key' }: Failur
     overloaded: ['is overloaded', 'Try again later.'],
     server_error: ['failed', 'Try again later.'],
     connection: ['could not be reached', 'Check the base URL and the network.'],
+    malformed_reply: ['could not make a usable reply', 'If this persists, simplify the schemas.'],
     stalled: ['went silent', 'Try again later.'],
     cut_stream: ['did not finish its reply', 'If this persists, check the base URL and any proxy.'],
   };
@@ -85,12 +88,22 @@ export function classifyFailure(failure: ApiFailure, source: FailureSource): Pro
   return providerError(codeOf(failure), source, failure);
 }
 
-/** Turns whatever an SDK or a socket threw into a `ProviderError`. `rawBody` stands in for a body that the SDK lost. */
-export function classifyError(error: unknown, source: FailureSource, rawBody?: string): ProviderError {
+/** Turns whatever an SDK or a socket threw into a `ProviderError`. `refusal` is the response, which SDKs partly lose. */
+export function classifyError(
+  error: unknown,
+  source: FailureSource,
+  refusal?: { body: string; headers: Headers },
+): ProviderError {
+  const rawBody = refusal?.body;
   if (error instanceof ProviderError) return error;
-  const failure = apiFailureOf(error, rawBody);
-  if (failure) return classifyFailure(failure, source);
-  if (error instanceof SyntaxError) return providerError('cut_stream', source, { message: 'an event was not JSON' });
+  const failure = source.readError ? source.readError(error) : apiFailureOf(error, rawBody);
+  if (failure)
+    return classifyFailure(
+      { ...failure, retryAfterMs: failure.retryAfterMs ?? (refusal && retryDelayOf(refusal.headers)) },
+      source,
+    );
+  if (error instanceof SyntaxError || /Incomplete JSON|exception parsing/.test(messageOf(error)))
+    return providerError('cut_stream', source, { message: 'an event was not JSON' });
   return providerError('connection', source, { message: messageOf(rootCause(error)) });
 }
 
@@ -113,7 +126,6 @@ function apiFailureOf(error: unknown, rawBody?: string): ApiFailure | undefined 
     type: asText(body.type),
     code: asText(error.errorCode) ?? asText(body.code),
     message: asText(body.message) ?? asText(error.error) ?? asText(rawBody) ?? messageOf(error),
-    retryAfterMs: error.headers instanceof Headers ? retryDelayOf(error.headers) : undefined,
   };
 }
 

@@ -6,6 +6,7 @@ import type { Duration } from '../core/duration.js';
 import { LonghaulError } from '../core/errors.js';
 import type { Provider, ProviderTool, RequestOptions } from '../core/provider.js';
 import { pickRequestOptions, requestOptionsProblem } from '../core/requests.js';
+import type { ModelChoice, Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { FileResolver } from '../tools/files.js';
 import type { MCP } from '../tools/mcp/index.js';
@@ -32,7 +33,11 @@ export interface AgentConfig extends RequestOptions, AgentHooks {
     /** How long a stream may be silent before it is retried. The default starts at 2 minutes and grows. */
     stallTimeout?: Duration;
   };
-  /** The model's window in tokens, which decides when to compact. */
+  /** Asked in order when the model before is overloaded, unreachable or out of quota. */
+  fallback?: ModelChoice[];
+  /** By model id. They replace the built-in prices. */
+  prices?: Prices;
+  /** In tokens. It decides when to compact. The default is the model's own if that is known, else 128,000. */
   contextWindow?: number;
   /** As `setCompaction()`. A named agent has `promptCompactor()` unless this is set, or `false`. */
   compaction?: CompactionConfig | false;
@@ -46,7 +51,7 @@ const hasMethods = (value: object | undefined, ...names: string[]) =>
   names.every((name) => typeof (value as Record<string, unknown> | undefined)?.[name] === 'function');
 
 export function checkConfig(config: AgentConfig): void {
-  const { provider, model, maxSteps, contextWindow, retry, contextStore } = config;
+  const { provider, model, maxSteps, contextWindow, retry, contextStore, fallback = [], prices = {} } = config;
   const counts = Object.entries({ maxSteps, contextWindow, 'retry.maxAttempts': retry?.maxAttempts });
   const problem = [
     !hasMethods(provider, 'stream') && '"provider" must be an object with a stream() method, such as anthropic()',
@@ -54,6 +59,14 @@ export function checkConfig(config: AgentConfig): void {
     contextStore &&
       !hasMethods(contextStore, 'append', 'getHistory') &&
       '"contextStore" needs append() and getHistory()',
+    !(Array.isArray(fallback) && fallback.every((choice) => hasMethods(choice?.provider, 'stream') && choice.model)) &&
+      '"fallback" must be a list of { provider, model }',
+    ...Object.entries(prices).map(
+      ([id, price]) =>
+        ![price?.input, price?.output, ...Object.values(price ?? {})].every(
+          (rate) => Number.isFinite(rate) && rate >= 0,
+        ) && `the price of "${id}" must be { input, output }, in dollars for a million tokens`,
+    ),
     ...counts.map(([name, value]) => !isCount(value) && `"${name}" must be a positive integer`),
     requestOptionsProblem(pickRequestOptions(config)),
   ].find(Boolean);

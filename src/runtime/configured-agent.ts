@@ -12,6 +12,7 @@ import type { Message } from '../core/messages.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
 import { pickRequestOptions } from '../core/requests.js';
 import type { Listener } from '../core/steps.js';
+import { contextWindowOf, type ModelChoice, type Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { FileResolver } from '../tools/files.js';
 import type { MCP } from '../tools/mcp/index.js';
@@ -26,6 +27,8 @@ export class ConfiguredAgent implements HostedAgent {
   readonly config: AgentConfig;
   readonly provider: Provider;
   readonly model: string;
+  readonly models: ModelChoice[];
+  readonly prices?: Prices;
   readonly requestOptions: RequestOptions;
   readonly registry: ToolRegistry;
   readonly telemetry: Telemetry;
@@ -42,6 +45,7 @@ export class ConfiguredAgent implements HostedAgent {
   readonly sendResolvers = new Map<string, FileResolver>();
   system?: string;
   compaction?: CompactionConfig;
+  #contextWindow?: number;
 
   constructor(config: AgentConfig) {
     checkConfig(config);
@@ -49,6 +53,8 @@ export class ConfiguredAgent implements HostedAgent {
     this.config = { ...config };
     this.provider = config.provider;
     this.model = config.model;
+    this.models = [{ provider: config.provider, model: config.model }, ...(config.fallback ?? [])];
+    this.prices = config.prices;
     this.system = config.system;
     this.requestOptions = Object.freeze(pickRequestOptions(config));
     this.registry = new ToolRegistry(config);
@@ -93,7 +99,8 @@ export class ConfiguredAgent implements HostedAgent {
   context(messages: readonly Message[]): ContextUsage {
     const { system, registry } = this;
     const [tools, mcpTools] = [registry.local().map(specOf), registry.mcp().map(specOf)];
-    const limit = this.config.contextWindow ?? DEFAULT_CONTEXT_WINDOW;
+    const limit = (this.#contextWindow ??=
+      this.config.contextWindow ?? contextWindowOf(this) ?? DEFAULT_CONTEXT_WINDOW);
     return estimateContext({ system, tools, mcpTools, providerTools: registry.provider(), messages, limit });
   }
 

@@ -31,16 +31,21 @@ describe.each(['scripted', ...Object.keys(PROVIDERS)])('one script through %s', 
     expect(seen[0]).toEqual({ system: 'Be brief.', tools, model: 'test-model' });
   });
 
-  test.each(['end_turn', 'pause_turn', 'refusal', 'max_tokens', 'context_window_exceeded', 'error'])(
-    'reports %s, with usage in one meaning',
-    async (stopReason) => {
-      const usage = { in: 100, out: 20, cachedIn: 60, cacheWriteIn: 30, reasoningOut: 5 };
-      const { events } = await ask(await playing([{ text: 'a', stopReason, usage }]));
-      expect(events.at(-1)).toMatchObject({ type: 'finish', reason: stopReason, usage });
-    },
-  );
+  const hasPauses = !['openai', 'codex', 'google'].includes(name);
+  test.each([
+    'end_turn',
+    'refusal',
+    'max_tokens',
+    'error',
+    ...(hasPauses ? ['pause_turn', 'context_window_exceeded'] : []),
+  ])('reports %s, with usage in one meaning', async (stopReason) => {
+    const usage = { in: 100, out: 20, cachedIn: 60, ...(name !== 'google' && { cacheWriteIn: 30 }), reasoningOut: 5 };
+    const { events } = await ask(await playing([{ text: 'a', stopReason, usage }]));
+    expect(events.at(-1)).toMatchObject({ type: 'finish', reason: stopReason, usage });
+  });
 
-  test('broken arguments arrive as written', async () => {
+  // Gemini sends arguments as objects.
+  test.skipIf(name === 'google')('broken arguments arrive as written', async () => {
     const { content } = await ask(await playing([{ toolCalls: [{ name: 'look', rawArguments: '{"a": 1' }] }]));
     expect(content).toMatchObject([{ unparsedArguments: '{"a": 1' }]);
   });
@@ -107,7 +112,9 @@ describe.each(Object.keys(PROVIDERS))('%s on the wire', (name) => {
   test.each(['/', '/v1', '/v1/'])('takes a base URL that ends in %s', async (suffix) => {
     const server = await modelServer(['a']);
     await ask(connect(name, { url: server.url + suffix }));
-    expect(server.requests[0].path).toMatch(/^(\/v1\/messages|(\/v1)?\/chat\/completions)$/);
+    expect(server.requests[0].path).toMatch(
+      /^(\/v1\/messages|(\/v1)?\/(chat\/completions|responses)|\/v1beta\/models\/test-model:streamGenerateContent)$/,
+    );
   });
 
   test('a key that the API echoes is hidden', async () => {
@@ -115,7 +122,9 @@ describe.each(Object.keys(PROVIDERS))('%s on the wire', (name) => {
     const error = await ask(connect(name, server, 'sk-wrong-secret')).catch((thrown) => thrown);
     expect(server.rejections[0]).toContain('sk-wrong-secret');
     expect(error.code).toBe('auth');
-    expect(error.message).toMatch(/^The API at .* refused the credentials \(401\): .*\[redacted\]\. Check the apiKey/);
+    expect(error.message).toMatch(
+      /^The API at .* refused the credentials \(401\): .*\[redacted\]\. Check (the apiKey|your login)/,
+    );
   });
 
   test('a prompt above the window is an overflow, and uses up no reply', async () => {

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
-import { anthropic, openaiCompatible } from 'longhaul';
+import { anthropic, codex, google, openai, openaiCompatible } from 'longhaul';
 import { startModelServer } from 'longhaul/testing';
 import { onTestFinished } from 'vitest';
 import { textOf } from '../../src/core/messages.js';
@@ -59,5 +59,5 @@ export const SSE = { 'content-type': 'text/event-stream' };
 export const frame = (event) => `${event?.type ? `event: ${event.type}\n` : ''}data: ${JSON.stringify(event)}\n\n`;
 export const replay = (events) => rawServer((response) => response.writeHead(200, SSE).end(events.map(frame).join('')));
 
-export const PROVIDERS = { anthropic, openaiCompatible };
+export const PROVIDERS = { anthropic, openaiCompatible, openai, google, codex };
 export const connect = (name, server, apiKey = 'test-key-1234') => PROVIDERS[name]({ baseURL: server.url, apiKey });

@@ -41,14 +41,21 @@ describe.each(Object.keys(PROVIDERS))('%s', (name) => {
     for (const [index, message] of awkward.entries()) {
       if (awkward[index + 1]?.role === 'tool') continue;
       await ask(connect(name, server), { tools, system: ' ', messages: awkward.slice(0, index + 1) });
-      const { messages } = server.requests.at(-1).body;
-      expect(messages.slice(0, before.length)).toEqual(before);
+      const { body } = server.requests.at(-1);
+      // Gemini joins adjacent messages of one role, so there it is the parts that must extend.
+      const messages =
+        body.messages ??
+        body.input ??
+        body.contents.flatMap(({ role, parts }) => parts.map((part) => ({ role, ...part })));
+      expect(JSON.stringify(messages.slice(0, before.length))).toBe(JSON.stringify(before));
       const resumes = name === 'anthropic' && message.finishReason === 'pause_turn';
       expect(messages.at(-1).role === 'assistant').toBe(resumes);
       before = messages;
     }
     expect(server.requests.at(-1).rawBody).not.toContain('foreign-secret');
-    expect(server.requests.at(-1).messages[1].content).toBe('two \ufffd and a literal \\ud83d');
+    expect(JSON.stringify(server.requests.at(-1).messages)).toContain(
+      JSON.stringify('two \ufffd and a literal \\ud83d'),
+    );
   });
 
   test('files arrive, and one that no API takes becomes a note', async () => {
@@ -58,7 +65,7 @@ describe.each(Object.keys(PROVIDERS))('%s', (name) => {
     const { messages } = await sent(name, { messages: [user([image, pdf, linked, notes, csv, zip])] });
     expect(messages[0].content).toMatchObject([
       { file: { kind: 'image', mimeType: 'image/png', source: image.file.source } },
-      pdf,
+      { file: { mimeType: 'application/pdf', source: pdf.file.source } },
       { file: { source: linked.file.source } },
       text('File "f" (text/plain):\nhello'),
       text('File "f" (text/csv):\na,b'),

@@ -72,7 +72,7 @@ test('an unknown Anthropic block goes back unchanged', async () => {
 });
 
 test.each([
-  ['anthropic', ending('schema_enforcement_failed'), 'server_error'],
+  ['anthropic', ending('schema_enforcement_failed'), 'malformed_reply'],
   ['anthropic', ending('end_turn').slice(0, 1), 'cut_stream'],
   ['openaiCompatible', [chunk({ content: 'a' }, 'error')], 'server_error'],
   ['openaiCompatible', [{ error: { code: 429, message: 'upstream' } }], 'rate_limit'],

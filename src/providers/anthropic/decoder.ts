@@ -75,7 +75,7 @@ export class MessagesDecoder implements Decoder<RawMessageStreamEvent> {
     if (!this.#stopped || !this.#ending) return undefined;
     const { stop_reason: stopReason, stop_details: details } = this.#ending;
     if (stopReason === 'schema_enforcement_failed') {
-      throw providerError('server_error', this.source, { message: 'the reply did not match its schema' });
+      throw providerError('malformed_reply', this.source, { message: 'the reply did not match its schema' });
     }
     const reason = REASONS.get(stopReason ?? '');
     const detail = details?.explanation ?? details?.category ?? (reason ? undefined : `stop reason ${stopReason}`);

@@ -4,6 +4,7 @@ import type { JsonSchema } from '../../core/json.js';
 import type { Provider } from '../../core/provider.js';
 import { clientOptions, endpointOf, type ProviderSettings } from '../endpoint.js';
 import { exchange } from '../exchange.js';
+import { markThinking, withBoundThinking } from './binding.js';
 import { MessagesDecoder } from './decoder.js';
 import { NAME, requestBody } from './request.js';
 
@@ -28,12 +29,14 @@ export function anthropic(settings: ProviderSettings = {}): Provider {
   const resolve = endpointOf(settings, VENDOR);
   return {
     name: NAME,
+    vendor: NAME,
     async *stream(request) {
       const endpoint = resolve();
       const { Anthropic } = await import('@anthropic-ai/sdk');
       const outputSchema = request.outputSchema && (await supportedSchema(request.outputSchema));
-      const body = requestBody({ ...request, outputSchema }) as MessageCreateParamsStreaming;
-      yield* exchange(endpoint, request.signal, new MessagesDecoder(endpoint), ({ fetch, signal }) => {
+      const { messages, mark } = withBoundThinking(request);
+      const body = requestBody({ ...request, messages, outputSchema }) as MessageCreateParamsStreaming;
+      const events = exchange(endpoint, request.signal, new MessagesDecoder(endpoint), ({ fetch, signal }) => {
         const client = new Anthropic({
           ...clientOptions(endpoint, fetch),
           // The SDK adds the version itself.
@@ -42,6 +45,7 @@ export function anthropic(settings: ProviderSettings = {}): Provider {
         });
         return client.messages.create(body, { signal });
       });
+      for await (const event of events) yield markThinking(event, mark);
     },
   };
 }

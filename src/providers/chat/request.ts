@@ -1,9 +1,11 @@
-import { isRecord, type JsonSchema } from '../../core/json.js';
+import { isRecord } from '../../core/json.js';
 import { type AssistantPart, textOf } from '../../core/messages.js';
 import type { ModelRequest } from '../../core/provider.js';
 import { fileNote, hasText, type InputPart, textPart } from '../content.js';
 import { encodeConversation, type Result } from '../conversation.js';
 import type { Endpoint } from '../endpoint.js';
+import { FOREIGN_SIGNATURE } from '../google/request.js';
+import { outputFormat, takesNoEffort, urlOf } from '../openai-shared.js';
 
 export const NAME = 'openai-compatible';
 
@@ -18,20 +20,17 @@ function quirksOf(model: string, { url, official }: Endpoint) {
     wantsReasoningBack: url.hostname.endsWith('deepseek.com') || /^deepseek-(chat|reasoner|v\d)/.test(model),
     wantsSignatures: /^(models\/)?gemini-([3-9]|.*latest)/.test(model),
     tokenLimitField: official || /^(o\d|gpt-[5-9])/.test(model) ? 'max_completion_tokens' : 'max_tokens',
-    // Other models reject the value, or the whole field.
-    takesNoEffort: /^gpt-(5\.|[6-9])/.test(model),
   };
 }
 
 type Quirks = ReturnType<typeof quirksOf>;
 
-/** What Gemini takes in place of a signature, for a call that another model made. */
-const FOREIGN_CALL = { extra_content: { google: { thought_signature: 'skip_thought_signature_validator' } } };
+const FOREIGN_CALL = { extra_content: { google: { thought_signature: FOREIGN_SIGNATURE } } };
 
 function contentPart(part: InputPart): object {
   if (part.type === 'text') return part;
   const { source } = part;
-  const url = source.type === 'url' ? source.url : `data:${part.mimeType};base64,${source.data}`;
+  const url = urlOf(part);
   if (part.type === 'image') return { type: 'image_url', image_url: { url } };
   return source.type === 'url' ? fileNote(part) : { type: 'file', file: { filename: part.name, file_data: url } };
 }
@@ -94,32 +93,6 @@ function encodeMessages(request: ModelRequest, quirks: Quirks): Wire[] {
   return hasText(system) ? [{ role: 'system', content: system }, ...conversation] : conversation;
 }
 
-const NOT_STRICT = ['oneOf', 'allOf', 'not', 'if', 'patternProperties', 'propertyNames', 'prefixItems', 'uniqueItems'];
-
-/** Strict mode rejects a schema with an open object, an optional or untyped value, or one of the keywords above. */
-function isStrict(schema: unknown): boolean {
-  if (!isRecord(schema) || NOT_STRICT.some((keyword) => keyword in schema)) return false;
-  const {
-    type,
-    properties = {},
-    required = [],
-    $defs = {},
-    anyOf = [],
-    items = [],
-    $ref,
-  } = schema as JsonSchema & {
-    properties?: object;
-    required?: string[];
-    $defs?: object;
-    anyOf?: unknown[];
-  };
-  if (!type && !$ref && !anyOf.length) return false;
-  const closed =
-    schema.additionalProperties === false && Object.keys(properties).every((key) => required.includes(key));
-  if ([type].flat().includes('object') && !closed) return false;
-  return [Object.values(properties), Object.values($defs), anyOf, items].flat().every(isStrict);
-}
-
 function toolFields({ tools: own, providerTools = [], toolChoice, parallelToolCalls }: ModelRequest): Wire {
   const search = providerTools.find(({ name }) => name === 'web_search');
   const tools = [
@@ -147,10 +120,10 @@ export function requestBody(request: ModelRequest, endpoint: Endpoint): object {
     top_p: request.topP,
     stop: request.stop,
     ...(reasoning && { reasoning_effort: 'medium' }),
-    ...(reasoning === false && quirks.takesNoEffort && { reasoning_effort: 'none' }),
+    ...(reasoning === false && takesNoEffort(model) && { reasoning_effort: 'none' }),
     response_format: schema && {
       type: 'json_schema',
-      json_schema: { name: 'output', schema, strict: schema.type === 'object' && isStrict(schema) },
+      json_schema: outputFormat(schema),
     },
     stream_options: quirks.reportsUsageUnasked ? undefined : { include_usage: true },
     messages: encodeMessages(request, quirks),

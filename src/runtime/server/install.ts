@@ -3,9 +3,9 @@ import { mkdir, mkdtemp, readdir, realpath, rename, rm } from 'node:fs/promises'
 import { homedir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { waitForLock } from '../../client/file-lock.js';
 import { LonghaulError, messageOf } from '../../core/errors.js';
 import { oneLine } from '../../core/text.js';
+import { waitForLock } from '../../platform/file-lock.js';
 import { executableName, findOnPath, isExecutable } from './executables.js';
 
 const INSTALL_TIMEOUT_MS = 15 * 60_000;

@@ -1,7 +1,7 @@
 import { createServer, type AddressInfo } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ServerRecord } from '../../client/discovery.js';
-import type { WaitOptions } from '../../client/file-lock.js';
+import type { WaitOptions } from '../../platform/file-lock.js';
 
 export const LOOPBACK = '127.0.0.1';
 const ANY_PORT = 0;

@@ -10,10 +10,10 @@ import {
   writeServerRecord,
   type ServerRecord,
 } from '../../client/discovery.js';
-import { waitForLock, type WaitOptions } from '../../client/file-lock.js';
 import { killIfRunsWith, runsWith } from '../../client/server-process.js';
 import { LonghaulError } from '../../core/errors.js';
 import { oneLine } from '../../core/text.js';
+import { waitForLock, type WaitOptions } from '../../platform/file-lock.js';
 import { binaryFor, serverVersionIn } from './binary.js';
 import { bareEnvironment } from './environment.js';
 import { DATABASE, logPath, olderLogPath } from './files.js';

@@ -1,4 +1,3 @@
-import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { type AssistantPart, type FilePart, type TextPart, textOf } from '../../core/messages.js';
 import type { Beat, ScriptedError, ScriptRequest } from '../script.js';
@@ -9,6 +8,7 @@ import {
   identifier,
   parse,
   reject,
+  sign,
   Transcript,
   userContent,
   type WireApi,
@@ -83,9 +83,6 @@ const requestShape = z.object({
     )
     .min(1, 'at least one message is required'),
 });
-
-/** Needs no state, so a signature stays valid when the server restarts. */
-const sign = (model: string, thinking: string) => createHash('sha256').update(`${model}\n${thinking}`).digest('base64');
 
 function readPart(block: z.output<typeof text | typeof file>): TextPart | FilePart {
   if (block.type === 'text') return block;

@@ -60,10 +60,12 @@ const usageRequest = z.object({ stream_options: z.object({ include_usage: z.lite
 
 function readPart(part: z.output<typeof userPart>): TextPart | FilePart {
   if (part.type === 'text') return part;
-  const [kind, url, name] =
-    part.type === 'file'
-      ? (['document', part.file.file_data, part.file.filename] as const)
-      : (['image', part.image_url.url] as const);
+  return part.type === 'file'
+    ? mediaPart('document', part.file.file_data, part.file.filename)
+    : mediaPart('image', part.image_url.url);
+}
+
+export function mediaPart(kind: 'image' | 'document', url: string, name?: string): FilePart {
   const [prefix, mimeType] = /^data:([^;,]*);base64,/.exec(url) ?? [];
   const source = prefix ? { type: 'base64' as const, data: url.slice(prefix.length) } : { type: 'url' as const, url };
   return filePart(kind, source, mimeType, name);

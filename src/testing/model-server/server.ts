@@ -6,9 +6,11 @@ import { messageOf } from '../../core/errors.js';
 import { play, type Script, type ScriptedError, type ScriptRequest } from '../script.js';
 import { anthropicMessages } from './anthropic.js';
 import { chatCompletions } from './chat.js';
+import { gemini } from './gemini.js';
+import { responses } from './responses.js';
 import { parseObject, reject, Rejection, type WireApi } from './wire.js';
 
-const APIS = [anthropicMessages, chatCompletions];
+const APIS = [anthropicMessages, chatCompletions, responses, gemini];
 const CHARACTERS_PER_TOKEN = 3;
 
 export interface ModelServerOptions {
@@ -22,7 +24,7 @@ export interface ModelServerOptions {
 
 /** The fields in Longhaul's form are empty if the request could not be read. */
 export interface RecordedRequest extends ScriptRequest {
-  /** `anthropic` or `chat`. */
+  /** `anthropic`, `chat`, `responses` or `gemini`. */
   api: string;
   path: string;
   headers: IncomingHttpHeaders;
@@ -81,7 +83,7 @@ export async function startModelServer(script: Script, options: ModelServerOptio
     if (record) requests.push(request);
 
     request.body = parseBody(rawBody);
-    Object.assign(request, api.read(request.body));
+    Object.assign(request, api.read(request.body, path));
     const key = api.keyOf(headers) ?? '';
     if (apiKey !== undefined && key !== apiKey) throw new Rejection(api.wrongKey(key));
     const inputTokens = Math.ceil(rawBody.length / CHARACTERS_PER_TOKEN);

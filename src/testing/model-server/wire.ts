@@ -1,7 +1,8 @@
+import { createHash } from 'node:crypto';
 import type { IncomingHttpHeaders } from 'node:http';
 import { z } from 'zod';
 import { isRecord } from '../../core/json.js';
-import type { FileInfo, FilePart, Message, TextPart, UserContent } from '../../core/messages.js';
+import type { AssistantPart, FileInfo, FilePart, Message, TextPart, UserContent } from '../../core/messages.js';
 import type { Beat, ScriptedError, ScriptRequest } from '../script.js';
 
 /** One provider's HTTP API, as the model server speaks it. */
@@ -10,7 +11,7 @@ export interface WireApi {
   path: RegExp;
   keyOf(headers: IncomingHttpHeaders): string | undefined;
   /** Puts a request in Longhaul's form. Throws a `Rejection` for what the real API rejects. */
-  read(body: unknown): ScriptRequest;
+  read(body: unknown, path: string): ScriptRequest;
   wrongKey(key: string): ScriptedError;
   overflow(tokens: number, limit: number): ScriptedError;
   errorBody(error: ScriptedError): unknown;
@@ -43,6 +44,9 @@ export function parseObject(text: string, what: string): Record<string, unknown>
   return reject(`${what} must be a JSON object`);
 }
 
+/** Stands in for a signature or for encrypted reasoning: valid only for that model and that text. */
+export const sign = (model: string, text: string) => createHash('sha256').update(`${model} ${text}`).digest('base64');
+
 export const bearerToken = (headers: IncomingHttpHeaders) => headers.authorization?.replace(/^Bearer /, '');
 
 export const identifier = (length: number) => z.string().regex(new RegExp(`^[a-zA-Z0-9_-]{1,${length}}$`));
@@ -74,6 +78,13 @@ export class Transcript {
 
   get nextId(): string {
     return `message_${this.messages.length}`;
+  }
+
+  /** Adds a part to the reply that is being read, or starts one. */
+  say(part: AssistantPart): void {
+    const last = this.messages.at(-1);
+    if (last?.role === 'assistant') last.content.push(part);
+    else this.messages.push({ role: 'assistant', id: this.nextId, content: [part] });
   }
 
   /** Returns false if the id was used before. */

@@ -1,0 +1,52 @@
+import { ProviderError } from '../core/errors.js';
+import type { TurnEventBody } from '../core/events.js';
+import type { Provider } from '../core/provider.js';
+import { redact } from '../core/secrets.js';
+import { oneLine } from '../core/text.js';
+import type { ModelChoice } from '../providers/prices.js';
+import { generate, type Generated, type Request, type Requester } from './generate.js';
+
+const DEFAULT_REST_MS = 30_000;
+const LONGEST_REST_MS = 10 * 60 * 1000;
+
+/** Until when each model goes to the back of the line, so that not every step waits for it to fail again. */
+const resting = new WeakMap<Provider, Map<string, number>>();
+
+const isResting = ({ provider, model }: ModelChoice) => (resting.get(provider)?.get(model) ?? 0) > Date.now();
+
+function rest({ provider, model }: ModelChoice, { retryAfterMs = DEFAULT_REST_MS }: ProviderError): void {
+  const until = Date.now() + Math.min(retryAfterMs, LONGEST_REST_MS);
+  resting.set(provider, (resting.get(provider) ?? new Map<string, number>()).set(model, until));
+}
+
+/** Asks the agent's models in order, until one is available. One pass is one attempt. */
+export async function generateWithFallback(request: Omit<Request, 'model'>, attempt: Requester): Promise<Generated> {
+  const { models } = attempt.agent;
+  const line = [...models.filter((choice) => !isResting(choice)), ...models.filter(isResting)];
+  const failures = new Map<ModelChoice, ProviderError>();
+  for (const [turn, choice] of line.entries()) {
+    const partIds: string[] = [];
+    const emit = (event: TurnEventBody) => {
+      if (event.type === 'part:start') partIds.push(event.part.id);
+      attempt.emit?.(event);
+    };
+    try {
+      const idPrefix = turn ? `${attempt.idPrefix}f${turn}` : attempt.idPrefix;
+      return await generate(choice.provider, { ...request, model: choice.model }, { ...attempt, idPrefix, emit });
+    } catch (error) {
+      if (!(error instanceof ProviderError)) throw error;
+      const isUnavailable = error.retryable || error.code === 'quota';
+      // A fallback that is set up badly must not end a turn that its first choice could still finish.
+      if (!isUnavailable && (choice === models[0] || error.code === 'context_overflow')) throw error;
+      failures.set(choice, error);
+      rest(choice, error);
+      const next = line[turn + 1];
+      const reason = `${oneLine(redact(error.message), 2000)} Switching to ${next?.model}.`;
+      if (next) attempt.emit?.({ type: 'step:reset', partIds, reason, retryInMs: 0 });
+    }
+  }
+  const soonest = [...failures.values()]
+    .filter(({ retryable }) => retryable)
+    .sort((a, b) => (a.retryAfterMs ?? 0) - (b.retryAfterMs ?? 0));
+  throw soonest[0] ?? failures.get(models[0]!);
+}

@@ -1,0 +1,59 @@
+import { ProviderError } from '../../core/errors.js';
+import type { ModelRequest, Provider } from '../../core/provider.js';
+import { endpointOf, type ProviderSettings } from '../endpoint.js';
+import { streamResponse } from '../responses/provider.js';
+import { requestBody } from '../responses/request.js';
+import { accountOf, authSettings, currentCredentials, type AuthSettings } from './credentials.js';
+
+const NAME = 'codex';
+const VENDOR = {
+  url: 'https://chatgpt.com/backend-api/codex',
+  keyVariable: 'LONGHAUL_CODEX_ACCESS_TOKEN',
+  urlVariable: 'LONGHAUL_CODEX_BASE_URL',
+};
+
+export type CodexSettings = ProviderSettings & AuthSettings;
+
+/** This backend needs instructions, and rejects sampling options and an output limit. */
+function codexBody(request: ModelRequest): object {
+  const system = request.system?.trim() ? request.system : 'You are a helpful assistant.';
+  const body = requestBody(
+    { ...request, system, maxOutputTokens: undefined, temperature: undefined, topP: undefined },
+    NAME,
+  );
+  return { ...body, store: false };
+}
+
+/**
+ * Experimental: a ChatGPT subscription, through an endpoint that OpenAI does not document. It uses the tokens of
+ * `longhaul login codex`, or `apiKey` as an access token.
+ */
+export function codex(settings: CodexSettings = {}): Provider {
+  function ask(request: ModelRequest, apiKey: string, accountId = accountOf(apiKey)) {
+    const endpoint = {
+      ...endpointOf({ ...settings, apiKey }, VENDOR)(),
+      official: false,
+      keySetting: 'your login with "longhaul login codex"',
+    };
+    const headers = { 'chatgpt-account-id': accountId, originator: 'longhaul', 'user-agent': 'longhaul' };
+    return streamResponse(endpoint, request, codexBody(request), headers);
+  }
+
+  return {
+    name: NAME,
+    async *stream(request) {
+      const token = settings.apiKey || process.env[VENDOR.keyVariable];
+      if (token) return yield* ask(request, token);
+      const auth = authSettings(settings);
+      const stored = await currentCredentials(auth);
+      try {
+        yield* ask(request, stored.accessToken, stored.accountId);
+      } catch (error) {
+        // A 401 comes before any content. The token may have been revoked ahead of its time.
+        if (!(error instanceof ProviderError && error.status === 401)) throw error;
+        const renewed = await currentCredentials(auth, stored.accessToken);
+        yield* ask(request, renewed.accessToken, renewed.accountId);
+      }
+    },
+  };
+}

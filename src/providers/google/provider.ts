@@ -1,0 +1,91 @@
+import type { GoogleGenAI } from '@google/genai';
+import type { Provider } from '../../core/provider.js';
+import { keepSecret } from '../../core/secrets.js';
+import { endpointOf, type ProviderSettings } from '../endpoint.js';
+import { exchange } from '../exchange.js';
+import type { FailureSource } from '../failures.js';
+import { GeminiDecoder, type Chunk } from './decoder.js';
+import { googleFailure } from './failures.js';
+import { NAME, requestBody } from './request.js';
+
+export interface VertexSettings {
+  /** `GOOGLE_CLOUD_PROJECT` */
+  project?: string;
+  /** `GOOGLE_CLOUD_LOCATION`, or `global`. */
+  location?: string;
+  /** Options for google-auth-library, such as `{ keyFile }`. The default is Application Default Credentials. */
+  auth?: object;
+}
+
+export interface GoogleSettings extends ProviderSettings {
+  /** Uses Vertex AI, as does `GOOGLE_GENAI_USE_VERTEXAI=true`. */
+  vertex?: boolean | VertexSettings;
+}
+
+const VENDOR = {
+  url: 'https://generativelanguage.googleapis.com',
+  keyVariable: 'GEMINI_API_KEY',
+  urlVariable: 'GOOGLE_GEMINI_BASE_URL',
+};
+
+/** The SDK adds the version itself. */
+const withoutVersion = (url?: string) => url?.replace(/(\/v1(beta1?)?)?\/*$/, '');
+
+/** Gemini, on the Developer API or Vertex AI. The key defaults to `GEMINI_API_KEY` or `GOOGLE_API_KEY`. */
+export function google(settings: GoogleSettings = {}): Provider {
+  const { vertex = /^(true|1)$/i.test(process.env.GOOGLE_GENAI_USE_VERTEXAI ?? '') } = settings;
+  const keyVariable = !process.env.GEMINI_API_KEY && process.env.GOOGLE_API_KEY ? 'GOOGLE_API_KEY' : VENDOR.keyVariable;
+  const resolve = endpointOf(settings, { ...VENDOR, keyVariable });
+  /** Kept, because it holds the access token. */
+  let vertexClient: GoogleGenAI | undefined;
+
+  async function connect(): Promise<GoogleGenAI> {
+    const { GoogleGenAI } = await import('@google/genai');
+    if (!vertex) {
+      const { apiKey = 'none', url } = resolve();
+      // With no key at all, the SDK would go looking for cloud credentials.
+      return new GoogleGenAI({
+        vertexai: false,
+        apiKey,
+        apiVersion: 'v1beta',
+        httpOptions: { baseUrl: withoutVersion(url.href) },
+      });
+    }
+    const { project, location, auth } = vertex === true ? ({} as VertexSettings) : vertex;
+    const httpOptions = settings.baseURL ? { baseUrl: withoutVersion(settings.baseURL) } : undefined;
+    return (vertexClient ??= new GoogleGenAI({
+      vertexai: true,
+      apiKey: settings.apiKey,
+      project,
+      location,
+      googleAuthOptions: auth,
+      httpOptions,
+    }));
+  }
+
+  return {
+    name: NAME,
+    vendor: NAME,
+    async *stream(request) {
+      const named = vertex
+        ? { label: 'Vertex AI', keySetting: 'the project and the Google Cloud credentials' }
+        : resolve();
+      const source: FailureSource = { ...named, readError: googleFailure };
+      // The whole body goes as `extraBody`, because the SDK's own mapping drops parts that it does not know.
+      const extraBody = JSON.parse(JSON.stringify(requestBody(request))) as Record<string, unknown>;
+      yield* exchange(source, request.signal, new GeminiDecoder(source), async (transport) => {
+        const fetch: typeof transport.fetch = (url, init) => {
+          keepSecret(new Headers(init?.headers).get('authorization')?.replace(/^Bearer /, ''));
+          return transport.fetch(url, init);
+        };
+        const config = { abortSignal: transport.signal, httpOptions: { fetch, extraBody } };
+        const { models } = await connect();
+        return (await models.generateContentStream({
+          model: request.model,
+          contents: '-',
+          config,
+        })) as AsyncIterable<Chunk>;
+      });
+    },
+  };
+}

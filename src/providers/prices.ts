@@ -1,0 +1,63 @@
+import { createRequire } from 'node:module';
+import type { Provider } from '../core/provider.js';
+import type { TokenCounts } from '../core/usage.js';
+
+/** US dollars for a million tokens. Cache reads and writes cost what other input does, unless they are given. */
+export interface Price {
+  input: number;
+  output: number;
+  cachedInput?: number;
+  cacheWrite?: number;
+}
+
+export type Prices = Record<string, Price>;
+
+export interface ModelChoice {
+  provider: Provider;
+  model: string;
+}
+
+type Catalogue = typeof import('@pydantic/genai-prices');
+
+function lookUp({ provider, model }: ModelChoice, usage: TokenCounts) {
+  const { vendor } = provider;
+  if (!vendor) return;
+  // Loaded here, as it is large, and synchronously, as `context()` is.
+  const { calcPrice } = createRequire(import.meta.url)('@pydantic/genai-prices') as Catalogue;
+  const counts = {
+    input_tokens: usage.in,
+    output_tokens: usage.out,
+    cache_read_tokens: usage.cachedIn ?? 0,
+    cache_write_tokens: usage.cacheWriteIn ?? 0,
+  };
+  try {
+    return calcPrice(counts, model, vendor.includes('://') ? { providerApiUrl: vendor } : { providerId: vendor });
+  } catch {
+    // It refuses counts that contradict each other, which must not cost the turn its reply.
+    return;
+  }
+}
+
+/** In US dollars. Nothing means that the price is unknown, which is not the same as free. */
+export function costOf(choice: ModelChoice, usage: TokenCounts, prices: Prices = {}): number | undefined {
+  const price = Object.hasOwn(prices, choice.model) ? prices[choice.model] : undefined;
+  if (!price) {
+    const found = lookUp(choice, usage);
+    return found && Object.keys(found.model_price).length ? found.total_price : undefined;
+  }
+  const { cachedIn = 0, cacheWriteIn = 0 } = usage;
+  const { input, output, cachedInput = input, cacheWrite = input } = price;
+  return (
+    ((usage.in - cachedIn - cacheWriteIn) * input +
+      cachedIn * cachedInput +
+      cacheWriteIn * cacheWrite +
+      usage.out * output) /
+    1e6
+  );
+}
+
+export const contextWindowOf = (choice: ModelChoice): number | undefined =>
+  lookUp(choice, { in: 0, out: 0 })?.model.context_window;
+
+export const howToSetPrice = (model: string): string =>
+  `Set it on the agent, in dollars for a million tokens: prices: { ${JSON.stringify(model)}: { input, output } }.`;

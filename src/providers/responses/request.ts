@@ -1,0 +1,104 @@
+import { fingerprint, isRecord } from '../../core/json.js';
+import type { AssistantPart } from '../../core/messages.js';
+import type { ModelRequest, ProviderTool } from '../../core/provider.js';
+import { hasText, type InputPart } from '../content.js';
+import { encodeConversation } from '../conversation.js';
+import { outputFormat, takesNoEffort, urlOf } from '../openai-shared.js';
+
+type Item = Record<string, unknown>;
+
+function inputContent(part: InputPart): Item {
+  if (part.type === 'text') return { type: 'input_text', text: part.text };
+  if (part.type === 'image') return { type: 'input_image', image_url: urlOf(part), detail: 'auto' };
+  const source =
+    part.source.type === 'url' ? { file_url: part.source.url } : { filename: part.name, file_data: urlOf(part) };
+  return { type: 'input_file', ...source };
+}
+
+function replyItem(part: AssistantPart): Item {
+  const kept = isRecord(part.continuity) ? part.continuity : undefined;
+  if (part.type === 'tool-call') {
+    return {
+      ...kept,
+      type: 'function_call',
+      call_id: part.id,
+      name: part.name,
+      arguments: JSON.stringify(part.parameters),
+    };
+  }
+  if (part.type !== 'text') return kept!;
+  const { annotations = [], refusal, ...message } = kept ?? {};
+  const content = refusal
+    ? { type: 'refusal', refusal: part.text }
+    : { type: 'output_text', text: part.text, annotations };
+  return { ...message, type: 'message', role: 'assistant', content: [content] };
+}
+
+function encodeInput(request: ModelRequest, provider: string): Item[] {
+  return encodeConversation<Item[]>(request, {
+    provider,
+    callId: /^[\w-]{1,64}$/,
+    user: (parts) => [{ role: 'user', content: parts.map(inputContent) }],
+    assistant(parts) {
+      // Reasoning is rejected without the item that followed it.
+      const items = parts.slice(0, parts.findLastIndex(({ type }) => type !== 'thinking') + 1).map(replyItem);
+      return items.length ? items : undefined;
+    },
+    results: (results) =>
+      results.map(({ id, parts }) => {
+        const output = parts.length === 1 && parts[0]!.type === 'text' ? parts[0]!.text : parts.map(inputContent);
+        return [{ type: 'function_call_output', call_id: id, output }];
+      }),
+  }).flat();
+}
+
+function hostedTool({ name, config }: ProviderTool): Item {
+  return name === 'code_execution'
+    ? { type: 'code_interpreter', container: { type: 'auto' }, ...config }
+    : { type: name, ...config };
+}
+
+function reasoningOf({ reasoning, model }: ModelRequest): Item | undefined {
+  if (reasoning) return { effort: 'medium', summary: 'auto' };
+  return reasoning === false && takesNoEffort(model) ? { effort: 'none' } : undefined;
+}
+
+export function requestBody(request: ModelRequest, provider: string): Item {
+  const { model, system = '', toolChoice, outputSchema, sessionId, providerOptions = {} } = request;
+  const tools = [
+    // Left unsaid, `strict` would make the API require every optional parameter.
+    ...request.tools.map(({ name, description, inputSchema }) => ({
+      type: 'function',
+      name,
+      description,
+      parameters: inputSchema,
+      strict: false,
+    })),
+    ...(request.providerTools ?? []).map(hostedTool),
+  ];
+  const choice = typeof toolChoice === 'object' ? { type: 'function', name: toolChoice.name } : toolChoice;
+  const reasons = request.reasoning === true || /^(o\d|gpt-[5-9]|codex)/.test(model);
+  return {
+    model,
+    instructions: hasText(system) ? system : undefined,
+    ...(tools.length > 0 && { tools, tool_choice: choice, parallel_tool_calls: request.parallelToolCalls }),
+    reasoning: reasoningOf(request),
+    max_output_tokens: request.maxOutputTokens,
+    temperature: request.temperature,
+    top_p: request.topP,
+    store: false,
+    include: reasons ? ['reasoning.encrypted_content'] : undefined,
+    // Sends a session's requests to the same cache.
+    prompt_cache_key: sessionId && fingerprint(sessionId),
+    input: encodeInput(request, provider),
+    ...providerOptions,
+    // Verbosity is set in the same object, and must not displace the schema.
+    ...(outputSchema && {
+      text: {
+        format: { type: 'json_schema', ...outputFormat(outputSchema) },
+        ...(isRecord(providerOptions.text) && providerOptions.text),
+      },
+    }),
+    stream: true,
+  };
+}
