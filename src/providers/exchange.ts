@@ -69,7 +69,9 @@ export async function* exchange<WireEvent>(
   const hangUp = () => connection.abort();
   signal.addEventListener('abort', hangUp);
   try {
-    const events = (await open({ fetch: tap.fetch, signal: connection.signal }))[Symbol.asyncIterator]();
+    const events = (yield* tap.pingUntil(open({ fetch: tap.fetch, signal: connection.signal })))[
+      Symbol.asyncIterator
+    ]();
     for (;;) {
       const next = yield* tap.pingUntil(events.next());
       // The SDKs end an aborted stream as if it were complete.

@@ -3,7 +3,7 @@ import { createServer } from 'node:http';
 import { OAuth2Client } from 'google-auth-library';
 import { google } from 'longhaul';
 import { expect, onTestFinished, test } from 'vitest';
-import { ask, connect, modelServer, rawServer, replay, results, tools, user } from './helpers.js';
+import { ask, connect, frame, modelServer, rawServer, replay, results, SSE, tools, user } from './helpers.js';
 
 const chunk = (parts, finishReason?) => ({ candidates: [{ content: { role: 'model', parts }, finishReason }] });
 
@@ -81,6 +81,16 @@ test.each([
   [[chunk([{ text: 'a' }], 'STOP'), chunk([{ text: 'more' }])], 'cut_stream'],
 ])('an ending that is no answer fails (%#)', async (events, code) => {
   await expect(ask(connect('google', await replay(events)))).rejects.toHaveProperty('code', code);
+});
+
+test('an error outside any frame fails the reply, however it is cut', async () => {
+  const pieces = [frame(chunk([{ text: 'a' }], 'STOP')), '{"error":', '{"code":429,"message":"slow"}}\n\n'];
+  const server = await rawServer(async (response) => {
+    response.writeHead(200, SSE);
+    for (const piece of pieces) await new Promise((written) => response.write(piece, written));
+    response.end();
+  });
+  await expect(ask(connect('google', server))).rejects.toHaveProperty('code', 'rate_limit');
 });
 
 test("the delay in an error's body is passed on", async () => {

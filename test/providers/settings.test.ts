@@ -40,7 +40,7 @@ test("the vendor's own server needs a key, and gets the one from the environment
 
 test.each(Object.keys(PROVIDERS))('%s refuses a malformed URL or key for good', async (name) => {
   const server = await modelServer([]);
-  const noScheme = PROVIDERS[name]({ baseURL: server.url.replace('http://', '') });
+  const noScheme = PROVIDERS[name]({ baseURL: server.url.replace('http://', ''), apiKey: 'key' });
   await expect(ask(noScheme)).rejects.toMatchObject({
     code: 'invalid_request',
     message: expect.stringContaining('baseURL'),

@@ -38,7 +38,8 @@ export interface Chunk {
 }
 
 const REASONS: [RegExp, FinishReason][] = [
-  [/^STOP$/, 'end_turn'],
+  // Some servers that imitate the API name the call as the reason.
+  [/^(STOP|FUNCTION_CALL)$/, 'end_turn'],
   [/^(MAX_TOKENS|TOO_MANY_TOOL_CALLS|CONTINUATION)$/, 'max_tokens'],
   [
     /SAFETY|RECITATION|PROHIBITED|IMAGE|^(LANGUAGE|BLOCKLIST|SPII|MODEL_ARMOR|ESCALATION|PUP_LIMITED_DISABLED)$/,
@@ -53,6 +54,7 @@ export class GeminiDecoder implements Decoder<Chunk> {
   #run?: { thought: boolean; signed: boolean };
   #lastText?: number;
   #call?: { index: number; args: Record<string, unknown> };
+  #called = false;
   #runningCode?: number;
   #reason?: string;
   #blocked?: string;
@@ -102,7 +104,10 @@ export class GeminiDecoder implements Decoder<Chunk> {
       index,
       citation,
     }));
-    return [...citations, { type: 'finish', reason, detail, usage }];
+    return [
+      ...citations,
+      { type: 'finish', reason: reason === 'end_turn' && this.#called ? 'tool_use' : reason, detail, usage },
+    ];
   }
 
   *#readPart(part: Part): Iterable<StreamEvent> {
@@ -143,6 +148,7 @@ export class GeminiDecoder implements Decoder<Chunk> {
   ): Iterable<StreamEvent> {
     if (name) {
       yield* this.#endCall();
+      this.#called = true;
       this.#call = { index: ++this.#index, args: args ?? {} };
       yield { type: 'tool-call', index: this.#index, id, name };
     }

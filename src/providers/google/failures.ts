@@ -2,6 +2,7 @@ import { messageOf } from '../../core/errors.js';
 import type { ApiFailure } from '../failures.js';
 
 interface GoogleError {
+  code?: number;
   message?: string;
   status?: string;
   details?: { retryDelay?: string; reason?: string; violations?: { quotaId?: string }[] }[];
@@ -12,7 +13,7 @@ const CANCELLED_BY_SERVER = 499;
 /** The SDK's errors hold the API's JSON in their message. A login that fails never reaches the API. */
 export function googleFailure(thrown: unknown): ApiFailure | undefined {
   const text = messageOf(thrown);
-  const { name, status } = thrown as { name?: string; status?: number };
+  const { name, status: thrownStatus } = thrown as { name?: string; status?: number };
   if (name !== 'ApiError') {
     return /credentials|invalid_(grant|client)|Authentication is not set up/i.test(text)
       ? { status: 401, message: text }
@@ -22,7 +23,7 @@ export function googleFailure(thrown: unknown): ApiFailure | undefined {
   try {
     error = ([JSON.parse(text.slice(text.search(/[{[]/)))].flat()[0] as { error?: GoogleError }).error ?? {};
   } catch {}
-  const { details = [], message = text } = error;
+  const { details = [], message = text, code: status = thrownStatus ?? 500 } = error;
   // A daily quota still advertises a delay of seconds.
   const isDaily = details.some(({ violations = [] }) => violations.some(({ quotaId = '' }) => /PerDay/i.test(quotaId)));
   const isBadKey =
@@ -34,4 +35,25 @@ export function googleFailure(thrown: unknown): ApiFailure | undefined {
     message,
     retryAfterMs: delay ? Math.ceil(parseFloat(delay) * 1000) : undefined,
   };
+}
+
+/** Google can end a stream with an error outside any frame. The SDK misses one that arrives in pieces. */
+export function failOnUnframed(response: Response): Response {
+  if (!response.ok || !response.body) return response;
+  const decoder = new TextDecoder();
+  let last = '\n';
+  let unframed = '';
+  const watch = new TransformStream<Uint8Array, Uint8Array>({
+    transform(bytes, output) {
+      const text = last + decoder.decode(bytes, { stream: true });
+      const start = unframed ? 0 : text.search(/\n[{[]/);
+      if (start >= 0) unframed += text.slice(start + 1);
+      else output.enqueue(bytes);
+      last = text.slice(-1);
+    },
+    flush() {
+      if (unframed) throw Object.assign(new Error(unframed), { name: 'ApiError' });
+    },
+  });
+  return new Response(response.body.pipeThrough(watch), response);
 }

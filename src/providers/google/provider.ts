@@ -5,7 +5,7 @@ import { endpointOf, type ProviderSettings } from '../endpoint.js';
 import { exchange } from '../exchange.js';
 import type { FailureSource } from '../failures.js';
 import { GeminiDecoder, type Chunk } from './decoder.js';
-import { googleFailure } from './failures.js';
+import { failOnUnframed, googleFailure } from './failures.js';
 import { NAME, requestBody } from './request.js';
 
 export interface VertexSettings {
@@ -76,7 +76,7 @@ export function google(settings: GoogleSettings = {}): Provider {
       yield* exchange(source, request.signal, new GeminiDecoder(source), async (transport) => {
         const fetch: typeof transport.fetch = (url, init) => {
           keepSecret(new Headers(init?.headers).get('authorization')?.replace(/^Bearer /, ''));
-          return transport.fetch(url, init);
+          return transport.fetch(url, init).then(failOnUnframed);
         };
         const config = { abortSignal: transport.signal, httpOptions: { fetch, extraBody } };
         const { models } = await connect();

@@ -62,6 +62,7 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
   readonly #streamed = new Set<number>();
   readonly #done = new Set<number>();
   #refused = false;
+  #called = false;
   #finish?: Finish;
 
   constructor(readonly source: FailureSource) {}
@@ -128,6 +129,7 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
     });
     const content = item.content ?? [];
     if (item.type === 'function_call') {
+      this.#called = true;
       yield { type: 'tool-arguments', index, delta: unstreamed(item.arguments) };
       yield keep({ ...item, call_id: undefined, name: undefined, arguments: undefined, status: undefined });
     } else if (item.type === 'message') {
@@ -162,7 +164,7 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
 
   #finishOf(type: string, { usage, incomplete_details }: Response): Finish {
     const detail = incomplete_details?.reason;
-    const complete = this.#refused ? 'refusal' : 'end_turn';
+    const complete = this.#refused ? 'refusal' : this.#called ? 'tool_use' : 'end_turn';
     const reason =
       type === 'response.completed'
         ? complete
