@@ -20,7 +20,7 @@ describe.each(['scripted', ...Object.keys(PROVIDERS)])('one script through %s', 
     const first = await ask(provider, { tools, system: 'Be brief.' });
     expect(first.finish.reason).toBe('tool_use');
     expect(first.content).toMatchObject([
-      { type: 'thinking', text: 'Let me see.' },
+      { type: 'thinking', [['openai', 'codex'].includes(name) ? 'summary' : 'text']: 'Let me see.' },
       { type: 'text', text: 'Looking.' },
       { type: 'tool-call', name: 'look', parameters: { at: 'Hi' } },
       { type: 'tool-call', name: 'look', parameters: {} },

@@ -93,9 +93,8 @@ test.each(Object.keys(expected))('%s is read and replayed', async (file) => {
     parts('provider-tool').filter(({ input, output }) => input !== undefined && output !== undefined),
   ).toHaveLength(want.serverToolCalls.length);
   expect(parts('text').flatMap((part) => part.citations ?? [])).toHaveLength(want.citations);
-  expect(finish.reason).toBe(
-    want.refusal || want.blockReason ? 'refusal' : (REASONS[want.stopReason] ?? want.stopReason),
-  );
+  const reason = want.refusal || want.blockReason ? 'refusal' : (REASONS[want.stopReason] ?? want.stopReason);
+  expect(finish.reason).toBe(reason === 'end_turn' && calls.length ? 'tool_use' : reason);
   expect(finish.usage ?? { in: 0, out: 0 }).toMatchObject(countsOf(want));
 
   const next = calls.length ? results(...calls.map((call) => call.id)) : user('Next');
