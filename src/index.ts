@@ -25,6 +25,7 @@ export { SQLiteContextStore, type ContextSession } from './stores/sqlite-context
 export { loadFile, type FileResolver } from './tools/files.js';
 export { MCP, type MCPConfig } from './tools/mcp/index.js';
 export { ToolRegistry } from './tools/registry.js';
+export { workspaceTools, type ShellOptions, type WorkspaceOptions } from './tools/workspace/index.js';
 export type { AgentHooks, ResultNotice } from './activities/context.js';
 export { defineConfig, type LonghaulConfig, type NamedAgent } from './runtime/config.js';
 export { startWorker, type LonghaulWorker } from './runtime/worker.js';
