@@ -84,12 +84,10 @@ export class WorkflowLink {
     await this.#call((client) => client.workflowService.resetStickyTaskQueue(request));
   }
 
-  async query<T>(name: string): Promise<T | undefined> {
+  async query<T>(name: string, timeoutMs = QUERY_TIMEOUT_MS): Promise<T | undefined> {
     if (!this.#checked && !(await this.describe())) return;
     return this.#call((client) =>
-      client.withDeadline(Date.now() + QUERY_TIMEOUT_MS, () =>
-        client.workflow.getHandle(this.sessionId).query<T>(name),
-      ),
+      client.withDeadline(Date.now() + timeoutMs, () => client.workflow.getHandle(this.sessionId).query<T>(name)),
     );
   }
 

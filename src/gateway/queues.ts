@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import type { Backend } from '../client/connection.js';
 import { idConflict } from '../client/follower.js';
@@ -15,7 +14,7 @@ interface Queue {
 
 const REMEMBERED_SESSIONS = 20_000;
 /** With no worker the workflow's answer never comes, and a refusal must still be quick. */
-const RECONCILE_WAIT_MS = 300;
+const RECONCILE_WAIT_MS = 500;
 
 /** Limits each session's queue by counting here, as only a worker can read the workflow's own, and there may be none. */
 export class Queues {
@@ -81,7 +80,7 @@ export class Queues {
     for (const outcome of finished) queue.entries.delete(outcome.id);
     if (queue.entries.size >= this.#limit) {
       queue.reconciling ??= this.#reconcile(sessionId, queue).finally(() => (queue.reconciling = undefined));
-      await Promise.race([queue.reconciling, sleep(RECONCILE_WAIT_MS)]);
+      await queue.reconciling;
     }
     return finished.some((outcome) => outcome.id === id);
   }
@@ -90,7 +89,10 @@ export class Queues {
   async #reconcile(sessionId: string, { entries }: Queue): Promise<void> {
     const submitted = [...entries].filter(([, entry]) => entry.submitted);
     try {
-      const list = await new WorkflowLink(this.#backend, sessionId).query<OperationList>('operations');
+      const list = await new WorkflowLink(this.#backend, sessionId).query<OperationList>(
+        'operations',
+        RECONCILE_WAIT_MS,
+      );
       const pending = new Set(list?.pending.map(({ id }) => id));
       for (const [id] of submitted) if (!pending.has(id)) entries.delete(id);
     } catch {

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import type { Backend } from '../../client/connection.js';
 import { renderMetrics } from '../../client/metrics.js';
+import { unlessAborted } from '../../core/abort.js';
 import { LonghaulError } from '../../core/errors.js';
 import { decodePayloads, encodePayloads } from '../codec.js';
 import { shuttingDown } from '../holds.js';
@@ -10,7 +11,10 @@ const PROBE_TIMEOUT_MS = 3000;
 const healthy = z.object({ ok: z.literal(true) });
 
 async function probe(backend: Backend): Promise<void> {
-  await (await backend.store()).listSessions({ limit: 1 });
+  const read = backend.store().then((store) => store.listSessions({ limit: 1 }));
+  await unlessAborted(AbortSignal.timeout(PROBE_TIMEOUT_MS), read).catch((cause: Error) => {
+    throw new LonghaulError('STORE_UNAVAILABLE', `The store does not answer: ${cause.message}`, { cause });
+  });
   const client = await backend.temporal();
   const { namespace } = backend.settings;
   await client
