@@ -31,3 +31,7 @@ export { defineConfig, type LonghaulConfig, type NamedAgent } from './runtime/co
 export { startWorker, type LonghaulWorker } from './runtime/worker.js';
 export type { InstructInputs, InstructOptions } from './client/instruct.js';
 export type { FileResolveRequest, LoadFileOptions, ResolvedFileSource } from './tools/files.js';
+export type { ForkOptions } from './client/fork.js';
+export type { Budget } from './core/budget.js';
+export { createAgentTool, type AgentToolOptions } from './runtime/sub-agents.js';
+export { askUser, sleep } from './tools/built-in.js';

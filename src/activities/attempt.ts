@@ -18,6 +18,7 @@ import {
   type HostedAgent,
 } from './context.js';
 import { EventWriter } from './event-writer.js';
+import { meterFor, type Meter } from './meter.js';
 import { backoff, watchSession } from './signals.js';
 
 /** How long a step rides out a provider's outage, unless `retry.maxAttempts` says otherwise. */
@@ -32,6 +33,7 @@ const STALL_TIMEOUT_MS = 2 * 60 * 1000;
 export interface StreamAttempt {
   agent: HostedAgent;
   scope: SpanScope;
+  meter?: Meter;
   messages: Message[];
   signal: AbortSignal;
   stallTimeout: number;
@@ -76,7 +78,16 @@ export async function withAttempt<T>(
     const idPrefix = `${step}.${writer.failures + writer.losses}`;
     const scope = { sessionId: session.id, turnId, traceparent: input.traceparent };
     const working = withinTurn(session.id, () =>
-      work({ agent, scope, messages, signal, stallTimeout, idPrefix, emit: events.emit }),
+      work({
+        agent,
+        scope,
+        meter: meterFor(store, session, agent),
+        messages,
+        signal,
+        stallTimeout,
+        idPrefix,
+        emit: events.emit,
+      }),
     );
     const result = await unlessAborted(signal, working);
     await events.close();

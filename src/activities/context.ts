@@ -1,11 +1,13 @@
 import type { DescribedOutcome } from '../client/results.js';
 import type { Telemetry } from '../client/telemetry.js';
+import type { Allowance } from '../core/budget.js';
 import type { CompactionConfig, ContextUsage } from '../core/compaction.js';
 import type { SessionRef } from '../core/journal.js';
 import type { Json } from '../core/json.js';
 import type { Message } from '../core/messages.js';
+import type { PendingApproval } from '../core/protocol.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
-import type { Listener } from '../core/steps.js';
+import type { AgentFacts } from '../core/steps.js';
 import type { ModelChoice, Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { Store } from '../stores/store.js';
@@ -21,6 +23,8 @@ export type ResultNotice = DescribedOutcome & { id: string; sessionId: string; p
 export interface AgentHooks {
   /** Called on the worker after each send that began a turn, in order. The session does not wait for it. */
   onResult?: (notice: ResultNotice) => unknown;
+  /** Called when a call of this session or of its sub-agents starts to wait. `sessionId` is where to answer. */
+  onApproval?: (notice: PendingApproval & { params?: Json }) => unknown;
 }
 
 /** An agent as activities need it. Every step reads it anew, so changes take effect in mid-turn. */
@@ -40,7 +44,8 @@ export interface HostedAgent {
   readonly telemetry: Telemetry;
   readonly contextStore?: ContextStore;
   readonly hooks: AgentHooks;
-  readonly listeners?: Listener[];
+  readonly facts: AgentFacts;
+  readonly allowance?: Allowance;
   readonly allowRemote?: { files?: boolean; providerOptions?: boolean };
   /** Brings the registry up to date with the MCP servers that answer. */
   listMcpTools(): Promise<void>;
@@ -58,6 +63,8 @@ export interface Services {
   store: Store;
   agents: AgentSource;
   conversations: ConversationCache;
+  /** Names this machine, for pinned tools. */
+  machine: string;
   isRunning(sessionId: string): Promise<boolean>;
 }
 

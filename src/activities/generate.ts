@@ -1,6 +1,7 @@
 import { unlessAborted } from '../core/abort.js';
+import { estimateTokens } from '../core/compaction.js';
 import { ProviderError } from '../core/errors.js';
-import type { AssistantMessage, FinishReason } from '../core/messages.js';
+import type { AssistantMessage, AssistantPart, FinishReason } from '../core/messages.js';
 import type { ModelRequest, Provider, StreamEvent } from '../core/provider.js';
 import { ReplyBuilder } from '../core/reply.js';
 import { redact } from '../core/secrets.js';
@@ -26,6 +27,7 @@ export type Requester = Omit<StreamAttempt, 'emit' | 'messages'> & Partial<Pick<
 /** Makes one model request, and fails if its stream goes silent or ends early. */
 export async function generate(provider: Provider, request: Request, attempt: Requester): Promise<Generated> {
   const { agent, scope, signal } = attempt;
+  await attempt.meter?.admit({ provider, model: request.model });
   const name = provider.name ?? 'custom';
   const resolver = agent.resolverFor(scope.turnId);
   const messages = await resolveFiles(request.messages, { resolver, provider: name, model: request.model, signal });
@@ -61,6 +63,8 @@ async function stream(provider: Provider, name: string, request: Request, attemp
   const source = { provider: name, model: request.model };
   const cost = counts && costOf({ provider, model: request.model }, counts, attempt.agent.prices);
   const usage = { in: 0, out: 0, ...counts, cost };
+  // A server that reports no usage must not be a way around the budget.
+  await attempt.meter?.charge(counts ? usage : estimate(provider, request, content, attempt), 1);
   const finishReason = reconcile(reason, callPartIds.length > 0);
   return {
     message: { role: 'assistant', id: crypto.randomUUID(), ...source, content, finishReason },
@@ -68,6 +72,16 @@ async function stream(provider: Provider, name: string, request: Request, attemp
     usage: { ...usage, breakdown: [{ ...source, ...usage }] },
     detail: detail && redact(detail),
   };
+}
+
+function estimate(
+  provider: Provider,
+  { model, messages }: Request,
+  reply: AssistantPart[],
+  { agent }: Requester,
+): Stats {
+  const counts = { in: agent.context(messages).total, out: estimateTokens(JSON.stringify(reply)) };
+  return { ...counts, cost: costOf({ provider, model }, counts, agent.prices) };
 }
 
 /** Servers disagree on the reason that goes with tool calls, so for a normal ending the content decides. */

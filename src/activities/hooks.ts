@@ -18,10 +18,13 @@ export async function runHook(
   const { store, attempt } = context;
   await store.applyJournal(session, journal);
   const { hooks } = await requireAgent(context, session);
-  const [outcome] = await store.outcomes(session.id, [notice.id]);
-  const result = await describeOutcome(store, session.id, outcome!);
+  const from = { sessionId: session.id, params: session.params };
   try {
-    await hooks.onResult?.({ ...result, id: notice.id, sessionId: session.id, params: session.params });
+    if (notice.hook === 'onApproval') await hooks.onApproval?.({ ...notice.approval, ...from });
+    else {
+      const [outcome] = await store.outcomes(session.id, [notice.id]);
+      await hooks.onResult?.({ ...(await describeOutcome(store, session.id, outcome!)), id: notice.id, ...from });
+    }
   } catch (error) {
     if (attempt >= MAX_ATTEMPTS) throw new FinalFailure('hook_failed', messageOf(error));
     const delay = backoff(attempt - 1);

@@ -1,10 +1,11 @@
 import type { CompactionTrigger } from '../core/compaction.js';
 import { messageOf, ProviderError } from '../core/errors.js';
-import { textOf, toolCallsOf, type Message } from '../core/messages.js';
+import { textOf, toolCallsOf, type Message, type ToolCallPart } from '../core/messages.js';
 import type { RequestOptions } from '../core/provider.js';
 import { redact } from '../core/secrets.js';
 import type { CallPlan, ModelInput, ModelResult } from '../core/steps.js';
-import { specOf, timeoutOf } from '../tools/tool.js';
+import { needsApproval } from '../tools/input.js';
+import { approvalTimeoutOf, specOf, timeoutOf } from '../tools/tool.js';
 import { withAttempt, type StreamAttempt } from './attempt.js';
 import { deliverContext } from './context-delivery.js';
 import { FinalFailure, type ActivityContext, type HostedAgent } from './context.js';
@@ -29,7 +30,13 @@ export function modelStep(input: ModelInput, context: ActivityContext): Promise<
     const outputSchema = input.schema && nativeSchema(input.schema);
     const request = { ...options, ...tools, system, messages, outputSchema, sessionId: input.session.id };
     try {
-      return await describeReply(await generateWithFallback(request, attempt), input, attempt, options);
+      return await describeReply(
+        await generateWithFallback(request, attempt),
+        input,
+        attempt,
+        options,
+        context.machine,
+      );
     } catch (error) {
       if (!(error instanceof ProviderError && error.code === 'context_overflow')) throw error;
       return recoverFromOverflow(error, agent, input);
@@ -76,16 +83,11 @@ async function describeReply(
   input: ModelInput,
   { agent, messages }: StreamAttempt,
   options: RequestOptions,
+  machine: string,
 ): Promise<ModelResult> {
-  const calls = toolCallsOf(message).map(({ name }, position): CallPlan => {
-    const tool = agent.registry.get(name);
-    return {
-      partId: callPartIds[position]!,
-      timeout: timeoutOf(tool),
-      idempotent: tool?.idempotent,
-      local: tool?.local,
-    };
-  });
+  const calls = await Promise.all(
+    toolCallsOf(message).map((call, position) => planCall(call, callPartIds[position]!, agent, input)),
+  );
   const endsWell = message.finishReason === 'end_turn' || message.finishReason === 'refusal';
   return {
     type: 'reply',
@@ -97,9 +99,26 @@ async function describeReply(
       input.schema && message.finishReason === 'end_turn'
         ? readOutput(textOf(message.content), input.schema)
         : undefined,
-    listeners: agent.listeners,
+    facts: { ...agent.facts, model: message.model },
+    machine: calls.some(({ pinned }) => pinned) ? machine : undefined,
     sequential: options.parallelToolCalls === false || undefined,
     lastStep: input.stepsTaken + 1 >= agent.maxSteps || undefined,
     compactAfter: (endsWell && wantsCompaction(agent, 'afterTurn', [...messages, message])) || undefined,
   };
+}
+
+async function planCall(
+  call: ToolCallPart,
+  partId: string,
+  agent: HostedAgent,
+  { session }: ModelInput,
+): Promise<CallPlan> {
+  const tool = agent.registry.get(call.name);
+  const plan = { partId, timeout: timeoutOf(tool) };
+  if (!tool || call.unparsedArguments !== undefined) return plan;
+  const { idempotent, local, pinned } = tool;
+  const approval = (await needsApproval(tool, call.parameters, session))
+    ? { timeout: approvalTimeoutOf(tool) }
+    : undefined;
+  return { ...plan, idempotent, local, pinned, approval, subAgent: tool.subAgent && true };
 }

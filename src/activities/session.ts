@@ -8,16 +8,19 @@ import { schemaProblem } from './output.js';
 
 export async function openSession(
   { session, startedAt }: ActivityInput<'openSession'>,
-  { store, agents }: Services,
+  { store, agents, machine }: Services,
 ): Promise<ActivityOutput<'openSession'>> {
+  if (session.parent && !(await store.session(session.parent)))
+    throw new FinalFailure('refused', 'The parent session was deleted.');
   const before = await store.session(session.id);
   // The agent and its params are fixed once the session has a conversation.
-  const identity = identityOf(before?.nextPosition ? before : session);
+  const identity = identityOf(before?.nextPosition || (before?.agent && before.seed) ? before : session);
   const ref = { ...session, ...identity };
   let hosted: HostedAgent | undefined;
   let problem: string | undefined;
   try {
     hosted = await agents.find(ref);
+    if (hosted?.registry.executable().some(({ pinned }) => pinned)) ref.machine = identity.machine ??= machine;
     if (hosted?.contextStore) await seedFromContext(store, ref, hosted.contextStore);
   } catch (error) {
     if (!(error instanceof FinalFailure || error instanceof LonghaulError)) throw error;
@@ -25,10 +28,20 @@ export async function openSession(
   }
   const stored = await store.openSession(ref, startedAt);
   if (!hosted && !identity.agent && !stored.nextPosition) problem ??= 'The start argument names no "agent".';
-  const { revived, epoch, usage, sealed: step } = stored;
+  const { revived, epoch, usage, workedMs = 0, sealed: step } = stored;
   const messages = await store.conversation(session.id, stored);
-  const facts = { model: hosted?.model, listeners: hosted?.listeners, problem };
-  return { storeId: store.id, identity, revived, epoch, usage, step, messages, ...facts };
+  return {
+    storeId: store.id,
+    identity,
+    revived,
+    epoch,
+    usage,
+    step,
+    messages,
+    workedMs,
+    facts: hosted?.facts ?? {},
+    problem,
+  };
 }
 
 export async function admitSend(

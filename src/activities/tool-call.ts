@@ -1,9 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { withinTurn } from '../client/within-turn.js';
 import type { TurnEventBody } from '../core/events.js';
-import { errorResult } from '../core/messages.js';
+import { errorResult, type UserContent } from '../core/messages.js';
 import type { CallInput, CallResult } from '../core/steps.js';
+import { shorten } from '../core/text.js';
+import { ASK_USER } from '../tools/built-in.js';
 import { requireAgent, RetryLater, StepClosed, type ActivityContext, type Services } from './context.js';
+import { meterFor } from './meter.js';
 import { runTool, type Verdict } from './tool-run.js';
 
 const LOCAL_LIMIT_MS = 1000;
@@ -61,28 +64,44 @@ async function resolveCall(input: CallInput, context: ActivityContext): Promise<
         ? { runs: state.runs, error: { type: 'outcome_unknown', message: UNKNOWN_OUTCOME } }
         : await runTool(tool, { agent, input, key: keyOf(input), runs: state.runs, failures: state.failures }, context);
     const result = verdict && (await record(input, verdict, context));
+    if (result?.usage) await meterFor(store, input.session, agent)?.charge(result.usage, 0);
     if (result) return result;
   }
 }
 
 /** Returns nothing if another process got there first. */
 async function record(input: CallInput, verdict: Verdict, { store }: Services): Promise<CallResult | undefined> {
-  const { call, plan } = input;
-  const { partId } = plan;
   if ('retryInMs' in verdict) {
     if (!(await persist(() => store.releaseCall(input, verdict.runs)))) return;
     throw new RetryLater('tool_retry', verdict.error.message, verdict.retryInMs);
   }
+  const [called, events] = describe(input, verdict);
+  return (await persist(() => store.recordCall(input, verdict.runs, called, events))) ? called : undefined;
+}
+
+function describe({ call, plan: { partId }, approval }: CallInput, verdict: Verdict): [CallResult, TurnEventBody[]] {
   const { usage, fatal } = verdict;
-  const [result, event]: [CallResult['result'], TurnEventBody] =
-    'error' in verdict
-      ? [errorResult(call, verdict.error), { type: 'action:error', partId, error: verdict.error }]
-      : [
-          { id: call.id, name: call.name, content: verdict.content },
-          { type: 'action:complete', partId, result: { type: 'success', content: verdict.content } },
-        ];
-  const called = { result, usage, fatal };
-  return (await persist(() => store.recordCall(input, verdict.runs, called, [event]))) ? called : undefined;
+  if ('deferred' in verdict) {
+    const unfinished = { type: 'outcome_unknown', message: 'The session was ended before this call had finished.' };
+    return [{ result: errorResult(call, unfinished), deferred: verdict.deferred }, []];
+  }
+  if ('error' in verdict)
+    return [
+      { result: errorResult(call, verdict.error), usage, fatal },
+      [{ type: 'action:error', partId, error: verdict.error }],
+    ];
+  const content =
+    approval?.edited && call.name !== ASK_USER ? withEditNote(verdict.content, call.parameters) : verdict.content;
+  return [
+    { result: { id: call.id, name: call.name, content }, usage },
+    [{ type: 'action:complete', partId, result: { type: 'success', content } }],
+  ];
+}
+
+/** The conversation keeps the call as the model wrote it, so the model must be told what really ran. */
+function withEditNote(content: UserContent, input: unknown): UserContent {
+  const text = `\n[The approver changed the input to ${shorten(JSON.stringify(input), 4000)}]`;
+  return typeof content === 'string' ? content + text : [...content, { type: 'text', text }];
 }
 
 /** What a tool did exists only in this process until it is written, so an outage of the store is waited out. */

@@ -5,20 +5,24 @@ import type { TurnEventBody } from '../core/events.js';
 import type { MaybePromise } from '../core/json.js';
 import type { ToolError, UserContent } from '../core/messages.js';
 import type { Failure } from '../core/protocol.js';
-import type { CallInput } from '../core/steps.js';
+import type { CallInput, Deferred } from '../core/steps.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
 import { isSealed, LEASE_MS } from '../stores/ledger.js';
 import type { Store } from '../stores/store.js';
-import { checkInput } from '../tools/input.js';
+import { checkInput, needsApproval } from '../tools/input.js';
 import { cleanText, toContent, toolError } from '../tools/results.js';
-import { runningCall, timeoutOf, type Tool, type ToolContext } from '../tools/tool.js';
+import { Deferral, runningCall, timeoutOf, type Tool, type ToolContext } from '../tools/tool.js';
 import { StepClosed, type ActivityContext, type HostedAgent } from './context.js';
 import { EventWriter } from './event-writer.js';
 import { backoff, startTimer, watchSession } from './signals.js';
 
 const DEFAULT_MAX_ATTEMPTS = 5;
 
-type Ended = { content: UserContent } | { error: ToolError } | { error: ToolError; retryInMs: number };
+type Ended =
+  | { content: UserContent }
+  | { deferred: Deferred }
+  | { error: ToolError }
+  | { error: ToolError; retryInMs: number };
 
 /** How a call ended, and how many runs the ledger must show for that to count. */
 export type Verdict = Ended & { runs: number; usage?: Stats; fatal?: Failure };
@@ -87,6 +91,7 @@ async function claimAndExecute(
     params: session.params,
     context: tool.context,
     registry: agent.registry,
+    approval: input.approval,
     emit: (chunk) => progress.emit({ type: 'action:progress', partId: plan.partId, chunk: cleanText(String(chunk)) }),
     reportUsage: (spent) => void (usage = addUsage(usage ?? noUsage(), spent)),
   };
@@ -99,6 +104,10 @@ async function claimAndExecute(
 
   const checked = await inCall(() => checkInput(tool, call.parameters, context));
   if ('error' in checked) return { runs, ...checked };
+  // The tool may have changed since the call was planned.
+  if (!input.approval && (await needsApproval(tool, call.parameters, session))) {
+    return { runs, ...toolError('denied', 'This call now needs approval. Make it again to ask for that.') };
+  }
   if (!(await store.claimCall(input, attempt, checked.parameters))) return;
 
   const lease = setInterval(renew, LEASE_MS / 3, []);
@@ -125,6 +134,7 @@ async function claimAndExecute(
 const ignore = () => {};
 
 function present(returned: unknown): Ended {
+  if (returned instanceof Deferral) return { deferred: returned.deferred };
   try {
     return { content: toContent(returned) };
   } catch (error) {

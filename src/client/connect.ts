@@ -8,6 +8,7 @@ import { summarise, type ListOptions, type SessionSummary } from '../stores/cata
 import { clusterOptions, connectTemporal, lazily, openConfiguredStore, type Backend } from './connection.js';
 import { findLiveServer, holdServer, readServerRecord } from './discovery.js';
 import { keepAlive } from './keep-alive.js';
+import { Schedules } from './schedules.js';
 import { SessionClient } from './session-client.js';
 import { readSettings, type RuntimeOptions, type Settings } from './settings.js';
 import { checkSharedStore } from './store-check.js';
@@ -83,12 +84,14 @@ class RemoteBackend implements Backend {
 
 /** Starts and follows sessions that run on workers. It runs no agent code. */
 export class LonghaulClient {
+  readonly schedules: Schedules;
   /** @internal */
   readonly backend: Backend & { close?(): Promise<void> };
 
   /** @internal */
   constructor(backend: Backend) {
     this.backend = backend;
+    this.schedules = new Schedules(backend);
   }
 
   session(id: string, options: SessionOptions = {}): RemoteSession {

@@ -10,3 +10,5 @@ export type { AgentErrorResult, AgentFailure, AgentHandle, AgentResult } from '.
 export type { SendOptions } from './send.js';
 export type { RuntimeOptions } from './settings.js';
 export { encryptionCodec } from './payload-codec.js';
+export type { ForkOptions } from './fork.js';
+export type { ScheduleOptions, ScheduleSummary } from './schedules.js';

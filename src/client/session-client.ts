@@ -5,14 +5,22 @@ import type { SessionEvent } from '../core/events.js';
 import { canonicalJson, fingerprint } from '../core/json.js';
 import { idProblem, LIMITS } from '../core/limits.js';
 import type { AgentSession, UserContent } from '../core/messages.js';
-import type { ConversationVersion, OperationList, SendRequest, SessionStatus, StartRequest } from '../core/protocol.js';
-import { guardedPartsOf, parseSend, sizeProblem } from '../core/requests.js';
+import type {
+  ConversationVersion,
+  Decision,
+  OperationList,
+  SendRequest,
+  SessionStatus,
+  StartRequest,
+} from '../core/protocol.js';
+import { guardedPartsOf, parseDecision, parseSend, sizeProblem } from '../core/requests.js';
 import { noUsage } from '../core/usage.js';
 import type { Store } from '../stores/store.js';
 import type { Backend } from './connection.js';
 import { eraseSession } from './erase.js';
 import { streamEvents, type EventsOptions } from './event-stream.js';
 import { idConflict } from './follower.js';
+import { forkSession, type ForkOptions } from './fork.js';
 import { Instruct, type ParsedSchema } from './instruct.js';
 import { keepAlive } from './keep-alive.js';
 import { Operations, type Listeners, type LocalHost, type Submit } from './operations.js';
@@ -110,6 +118,32 @@ export class SessionClient {
     return ((await this.#ask('stop', { turn })) as boolean | undefined) ?? false;
   }
 
+  /** Adds a message to the active turn at its next step. If no turn takes it, it becomes a send with the id returned. */
+  async steer(message: string, options: { id?: string } = {}): Promise<{ id: string }> {
+    const { id, print, submit } = this.#prepareSend({ message, id: options.id }, 'steer');
+    const accepted = this.operations.run(submit);
+    // A process that hosts the session must stay for the turn that this may become.
+    if (this.#owner.host) {
+      const hosts = () => accepted.then(() => this.operations.attached);
+      this.operations.outcome(hosts, { id, fingerprint: print }).catch(() => {});
+    }
+    await accepted;
+    return { id };
+  }
+
+  /** Answers a pending approval of this session or its sub-agents. Resolves to false if there is none with that id. */
+  async approve(id: string, decision: Decision): Promise<boolean> {
+    const parsed = (idProblem(id) && `the id ${idProblem(id)}`) || parseDecision({ ...decision });
+    if (typeof parsed === 'string') throw new LonghaulError('INVALID_OPTION', `Cannot approve: ${parsed}.`);
+    return ((await this.#ask('approve', { id, ...parsed }, 'ack')) as boolean | undefined) ?? false;
+  }
+
+  /** Copies the conversation, as of its last complete step, to a new session with the same agent and params. */
+  async fork(options?: ForkOptions): Promise<SessionClient> {
+    const id = await this.operations.run((store) => forkSession(store, this.sessionId, options));
+    return new SessionClient(this.#backend, id, { agent: this.#owner.agent, params: this.#owner.params });
+  }
+
   /** Drops the queued operations, and resolves to their number. The active turn goes on. */
   async clear(): Promise<number> {
     return ((await this.#ask('clear')) as number | undefined) ?? 0;
@@ -181,7 +215,7 @@ export class SessionClient {
     });
   }
 
-  #prepareSend(input: SendRequest): { id: string; print: string; submit: Submit } {
+  #prepareSend(input: SendRequest, name: 'send' | 'steer' = 'send'): { id: string; print: string; submit: Submit } {
     const request = parseSend(input);
     if (typeof request === 'string') throw new LonghaulError('INVALID_MESSAGE', `Cannot send: ${request}.`);
     const id = request.id ?? randomUUID();
@@ -193,7 +227,11 @@ export class SessionClient {
       if (finished && ['idle', 'closed'].includes((await store.session(this.sessionId))!.state)) return true;
       const guarded = this.#owner.host && guardedPartsOf(send);
       const seal = guarded && sealOf(store, this.sessionId, id, guarded);
-      return this.#start(store, 'send', { ...send, seal, traceparent, generatedId: !request.id });
+      const argument = { ...send, seal, traceparent, generatedId: !request.id };
+      // A steer must not take a running turn away from the process that has it.
+      const isWorking =
+        name === 'steer' && !['idle', 'closed'].includes((await store.session(this.sessionId))?.state ?? 'closed');
+      return (isWorking && (await this.#link.signal(name, argument))) || this.#start(store, name, argument);
     };
     return { id, print: fingerprint(send.message), submit };
   }
@@ -203,9 +241,9 @@ export class SessionClient {
   }
 
   /** Sends a signal that has an answer. There is none if the workflow is not running. */
-  async #ask(name: string, fields: object = {}): Promise<unknown> {
+  async #ask(name: string, fields: object = {}, idField = 'id'): Promise<unknown> {
     const id = randomUUID();
-    const submit: Submit = (store) => this.#signal(store, name, { id, ...fields });
+    const submit: Submit = (store) => this.#signal(store, name, { ...fields, [idField]: id });
     const stored = await this.operations.outcome(submit, { id, needsWorker: true });
     if (!stored?.outcome.error) return stored?.outcome.response;
     const { kind, code, message } = stored.outcome.error;

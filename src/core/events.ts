@@ -1,5 +1,6 @@
 import type { Json } from './json.js';
 import type { Citation, FileInfo, MessageMetadata, ToolError, UserContent } from './messages.js';
+import type { PendingApproval } from './protocol.js';
 import type { Stats } from './usage.js';
 
 export type TurnStatus = 'streaming' | 'complete' | 'cancelled' | 'error';
@@ -36,6 +37,8 @@ export interface ActionPart {
     parameters?: Record<string, unknown>;
     input?: Json;
     children?: Turn[];
+    /** What this call, or a sub-agent under it, waits for. */
+    approvals?: PendingApproval[];
     result?: ActionResult;
   };
 }
@@ -53,6 +56,8 @@ export type TurnPart =
   | { id: string; type: 'text'; text: string; citations?: Citation[] }
   | { id: string; type: 'thinking'; text?: string; summary?: string; redacted?: boolean }
   | { id: string; type: 'file'; file: FileInfo }
+  /** A user's message that joined the turn between two steps. */
+  | { id: string; type: 'steer'; text: string }
   | CompactionPart
   | ActionPart;
 
@@ -82,6 +87,9 @@ export type PartEvent = { partId: string } & (
   | { type: 'action:complete'; result: { type: 'success'; content: UserContent } }
   | { type: 'action:error'; error: ToolError }
   | { type: 'action:child-event'; event: TurnEvent }
+  | { type: 'approval:requested'; approval: PendingApproval }
+  /** Without `approved`, it was withdrawn, or decided in a sub-agent. */
+  | { type: 'approval:resolved'; approvalId: string; approved?: boolean; reason?: string }
   | { type: 'compaction:update'; update: { summary?: string; progress?: number } }
   | { type: 'compaction:complete'; summary?: string }
   | { type: 'compaction:error'; error: string }

@@ -1,7 +1,7 @@
 import type { TurnEventBody } from './events.js';
 import type { Json } from './json.js';
 import type { Message, UserMessage } from './messages.js';
-import type { OutcomeRecord, SessionStateName } from './protocol.js';
+import type { OutcomeRecord, PendingApproval, SessionStateName } from './protocol.js';
 import type { Stats } from './usage.js';
 
 /** Whose session it is. This is fixed at the start, and outlives any one workflow. */
@@ -13,10 +13,24 @@ export interface SessionIdentity {
   definition?: Json;
   /** The session whose sub-agent this is. */
   parent?: string;
+  /** The parent's turn and call, under which this session's events show. */
+  nest?: { turnId: string; partId: string };
+  /** How to find a sub-agent's configuration: from that session's agent, through these tools. */
+  via?: { root: string; tools: string[] };
+  /** Where its pinned tools run. */
+  machine?: string;
 }
 
-export function identityOf({ agent, params, definition, parent }: SessionIdentity): SessionIdentity {
-  return { agent, params, definition, parent };
+export function identityOf({
+  agent,
+  params,
+  definition,
+  parent,
+  nest,
+  via,
+  machine,
+}: SessionIdentity): SessionIdentity {
+  return { agent, params, definition, parent, nest, via, machine };
 }
 
 /** A session id can be closed and revived, or deleted and reused. `incarnation` tells its workflows apart. */
@@ -33,6 +47,7 @@ export type JournalEntry =
   | { type: 'turn'; turnId: string; at: number; fingerprint?: string; message?: UserMessage }
   /** Ends a step: nothing more may be written for it. */
   | { type: 'step'; step: number; messages: Message[] }
+  | { type: 'steer'; message: UserMessage }
   | { type: 'replace'; items: Replacement }
   | { type: 'events'; events: TurnEventBody[] }
   /** With `quotesLastMessage`, the response is left out so that history does not hold it again. */
@@ -47,6 +62,8 @@ export interface Journal {
   seq: number;
   entries: JournalEntry[];
   state: SessionStateName;
+  pendingApprovals: PendingApproval[];
   usage: Stats;
+  workedMs: number;
   runStartedAt: number;
 }

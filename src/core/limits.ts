@@ -10,6 +10,9 @@ export const LIMITS = {
   queuedOperations: 1000,
   callsPerReply: 256,
   callsInFlight: 32,
+  subAgentDepth: 5,
+  /** At any one time, under one root session. */
+  subAgentsInTree: 256,
   /** The most that a query or a workflow result carries, since outside callers cannot read offloaded payloads. */
   inlineAnswer: 512 * 1024,
 } as const;

@@ -11,6 +11,9 @@ export const PROBE_WORKFLOW_TYPE = 'storeCheck';
 /** The queue of activities that need only the store, so that they run when a session's own host is gone. */
 export const storeQueueOf = (taskQueue: string): string => `${taskQueue}.store`;
 
+/** The queue of the tools that are pinned to one machine. */
+export const machineQueueOf = (taskQueue: string, machine: string): string => `${taskQueue}.machine.${machine}`;
+
 /** The memo field that names the store which holds a session. */
 export const STORE_MEMO = 'longhaulStore';
 
@@ -86,12 +89,27 @@ export interface OutcomeRecord {
   outcome: Outcome;
 }
 
-export type SessionStateName = 'idle' | 'running' | 'compacting' | 'closed';
+/** `waiting` means that an approval is pending, whatever else is running. */
+export type SessionStateName = 'idle' | 'running' | 'compacting' | 'waiting' | 'sleeping' | 'closed';
 
 export interface PendingApproval {
   id: string;
   tool: string;
   input: Record<string, unknown>;
+  /** The session whose call it is: the root's, or a sub-agent's. */
+  sessionId: string;
+  /** When it is denied for lack of an answer. */
+  deadline?: string;
+  /** The input was too large for this answer, and is cut. Its `approval:requested` event has all of it. */
+  truncated?: true;
+}
+
+export interface Decision {
+  approved: boolean;
+  /** Told to the model after a denial. For `askUser`, it is the answer. */
+  reason?: string;
+  /** Replaces the call's input. It is validated and guarded like the model's. */
+  input?: Record<string, unknown>;
 }
 
 export interface SessionStatus {

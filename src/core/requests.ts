@@ -1,7 +1,7 @@
 import { isRecord, type Json } from './json.js';
 import { idProblem, LIMITS } from './limits.js';
 import { isBlank, isUserContent } from './messages.js';
-import type { ReplyTarget, SendRequest } from './protocol.js';
+import type { Decision, ReplyTarget, SendRequest } from './protocol.js';
 import type { RequestOptions } from './provider.js';
 
 type Rule = [accepts: (value: unknown) => boolean, expected: string];
@@ -102,4 +102,12 @@ export function guardedPartsOf({ message, options }: SendRequest): GuardedParts 
   const files = sources.filter((source) => source.type === 'url' || source.type === 'ref');
   const providerOptions = options?.providerOptions;
   return files.length || providerOptions ? { files, providerOptions } : undefined;
+}
+
+export function parseDecision({ approved, reason, input }: Record<string, unknown>): Decision | string {
+  if (typeof approved !== 'boolean') return '"approved" must be true or false';
+  if (typeof (reason ?? '') !== 'string') return '"reason" must be a string';
+  if (!isRecord(input ?? {})) return '"input" must be an object';
+  const problem = sizeProblem([input, reason], LIMITS.message, '"input"');
+  return problem ?? ({ approved, reason: reason ?? undefined, input: input ?? undefined } as Decision);
 }

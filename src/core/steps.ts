@@ -2,23 +2,30 @@ import type { CompactionTrigger } from './compaction.js';
 import type { Journal, Replacement, SessionIdentity, SessionRef } from './journal.js';
 import type { Json, JsonSchema } from './json.js';
 import type { AssistantMessage, AssistantPart, Message, ToolCallPart, ToolResult } from './messages.js';
-import type { ConversationVersion, Failure, OutcomeRecord } from './protocol.js';
+import type { ConversationVersion, Failure, OutcomeRecord, PendingApproval } from './protocol.js';
 import type { RequestOptions } from './provider.js';
 import type { GuardedParts } from './requests.js';
 import type { Stats } from './usage.js';
 
 /** The agent's code that the workflow must schedule activities for. */
-export type Listener = 'contextStore' | 'onResult';
+export type Listener = 'contextStore' | 'onResult' | 'onApproval';
+
+/** What the workflow knows of its agent. Every reply brings it up to date, so a redeploy can change it. */
+export interface AgentFacts {
+  /** For summaries in the Temporal UI. */
+  model?: string;
+  listeners?: Listener[];
+  timeBudget?: { ms: number; per: 'send' | 'session' };
+}
 
 /** Something for a hook to hear of. */
-export type Notice = { hook: 'onResult'; id: string };
+export type Notice = { hook: 'onResult'; id: string } | { hook: 'onApproval'; id: string; approval: PendingApproval };
 
 export interface Opened {
   storeId: string;
   identity: SessionIdentity;
-  /** For summaries in the Temporal UI. */
-  model?: string;
-  listeners?: Listener[];
+  facts: AgentFacts;
+  workedMs: number;
   /** Why no turn can run, such as an unknown agent. */
   problem?: string;
   /** Whether the store holds outcomes from an earlier workflow. */
@@ -60,6 +67,9 @@ export interface CallPlan {
   timeout: number;
   idempotent?: boolean;
   local?: boolean;
+  pinned?: boolean;
+  subAgent?: boolean;
+  approval?: { timeout?: number };
 }
 
 export interface ModelReply {
@@ -69,7 +79,9 @@ export interface ModelReply {
   calls: CallPlan[];
   /** The provider's words on an unusual ending. */
   detail?: string;
-  listeners?: Listener[];
+  facts: AgentFacts;
+  /** The worker's own machine, if a call is pinned. */
+  machine?: string;
   sequential?: boolean;
   /** The turn has used up `maxSteps`. */
   lastStep?: boolean;
@@ -92,10 +104,24 @@ export interface CallInput extends StepInput {
   position: number;
   call: ToolCallPart;
   plan: CallPlan;
+  /** Set once a person has approved the call. */
+  approval?: { reason?: string; edited: boolean };
 }
+
+export interface Delegation {
+  type: 'agent';
+  message: string;
+  /** A named agent. Without one, the tool knows the configuration. */
+  agent?: string;
+}
+
+/** Work that outlasts any worker, and so is the workflow's to do. */
+export type Deferred = Delegation | { type: 'sleep'; ms: number };
 
 export interface CallResult {
   result: ToolResult;
+  /** With this, `result` holds only if the session is ended before the work is done. */
+  deferred?: Deferred;
   /** Set when the result ends the turn. */
   fatal?: Failure;
   usage?: Stats;

@@ -99,6 +99,16 @@ export class Transcript {
         return this.#update(event, 'action', (part) => updateAction(part, event));
       case 'action:child-event':
         return this.#update(event, 'action', (part) => this.#childrenOf(part).#reduce(event.event));
+      case 'approval:requested':
+        return this.#update(event, 'action', ({ detail }) =>
+          (detail.approvals ??= []).push(structuredClone(event.approval)),
+        );
+      case 'approval:resolved':
+        return this.#update(
+          event,
+          'action',
+          ({ detail }) => (detail.approvals = detail.approvals?.filter(({ id }) => id !== event.approvalId)),
+        );
       case 'compaction:update':
         return this.#update(event, 'compaction', (part) => assignDefined(part, event.update));
       case 'compaction:complete':
@@ -131,6 +141,7 @@ export class Transcript {
     if (!children) {
       children = new Transcript();
       for (const turn of action.detail.children ?? []) children.#add(turn);
+      action.kind = 'agent';
       action.detail.children = children.#turns;
       this.#children.set(action, children);
     }
@@ -217,6 +228,7 @@ function settleParts(turn: Turn): void {
     }
     if (part.type !== 'action') continue;
     if (isOpen(part)) part.status = 'cancelled';
+    delete part.detail.approvals;
     for (const child of part.detail.children ?? []) {
       if (child.status === 'streaming') settleParts(Object.assign(child, { status: 'cancelled' }));
     }

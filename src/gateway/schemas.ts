@@ -5,6 +5,8 @@ const STATES: { [State in SessionStateName]: State } = {
   idle: 'idle',
   running: 'running',
   compacting: 'compacting',
+  waiting: 'waiting',
+  sleeping: 'sleeping',
   closed: 'closed',
 };
 

@@ -59,5 +59,9 @@ export function costOf(choice: ModelChoice, usage: TokenCounts, prices: Prices =
 export const contextWindowOf = (choice: ModelChoice): number | undefined =>
   lookUp(choice, { in: 0, out: 0 })?.model.context_window;
 
-export const howToSetPrice = (model: string): string =>
-  `Set it on the agent, in dollars for a million tokens: prices: { ${JSON.stringify(model)}: { input, output } }.`;
+/** Says why a dollar budget cannot be kept with this model, if it cannot. */
+export function unpricedProblem(choice: ModelChoice, prices?: Prices): string | undefined {
+  if (costOf(choice, { in: 1, out: 1 }, prices) !== undefined) return;
+  const model = JSON.stringify(choice.model);
+  return `A dollar budget needs the price of ${model}, which is unknown. Set it on the agent, in dollars for a million tokens: prices: { ${model}: { input, output } }.`;
+}

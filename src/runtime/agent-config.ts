@@ -1,12 +1,13 @@
 import type { AgentHooks } from '../activities/context.js';
 import type { RuntimeOptions } from '../client/settings.js';
 import type { ObservabilityOptions } from '../client/telemetry.js';
+import type { Budget } from '../core/budget.js';
 import type { CompactionConfig } from '../core/compaction.js';
 import type { Duration } from '../core/duration.js';
 import { LonghaulError } from '../core/errors.js';
 import type { Provider, ProviderTool, RequestOptions } from '../core/provider.js';
 import { pickRequestOptions, requestOptionsProblem } from '../core/requests.js';
-import type { ModelChoice, Prices } from '../providers/prices.js';
+import { unpricedProblem, type ModelChoice, type Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { FileResolver } from '../tools/files.js';
 import type { MCP } from '../tools/mcp/index.js';
@@ -25,7 +26,8 @@ export interface AgentConfig extends RequestOptions, AgentHooks {
   observability?: ObservabilityOptions;
   fileResolver?: FileResolver;
   contextStore?: ContextStore;
-  /** Model replies in one turn. The default is 200; `Infinity` is allowed. */
+  budget?: Budget;
+  /** Model replies in one turn. The default is 200, or with a budget `Infinity`. */
   maxSteps?: number;
   retry?: {
     /** Requests for one step. By default a step keeps trying for an hour. */
@@ -67,8 +69,23 @@ export function checkConfig(config: AgentConfig): void {
           (rate) => Number.isFinite(rate) && rate >= 0,
         ) && `the price of "${id}" must be { input, output }, in dollars for a million tokens`,
     ),
+    config.budget && budgetProblem(config.budget),
     ...counts.map(([name, value]) => !isCount(value) && `"${name}" must be a positive integer`),
     requestOptionsProblem(pickRequestOptions(config)),
   ].find(Boolean);
   if (problem) throw new LonghaulError('INVALID_OPTION', `Invalid agent: ${problem}.`);
+  const models = config.budget?.usd === undefined ? [] : [{ provider, model }, ...fallback];
+  const unpriced = models.map((choice) => unpricedProblem(choice, prices)).find(Boolean);
+  if (unpriced) throw new LonghaulError('UNKNOWN_PRICE', unpriced);
+}
+
+function budgetProblem({ time, per = 'send', ...amounts }: Budget): string | undefined {
+  if (!['send', 'session'].includes(per)) return '"budget.per" must be "send" or "session"';
+  const given = Object.entries(amounts).filter(([, amount]) => amount !== undefined);
+  for (const [name, amount] of given) {
+    if (!['tokens', 'usd', 'steps'].includes(name))
+      return `"budget.${name}" is not one of tokens, usd, steps, time and per`;
+    if (!(Number.isFinite(amount) && amount > 0)) return `"budget.${name}" must be a positive number`;
+  }
+  if (!given.length && time === undefined) return '"budget" needs at least one of tokens, usd, steps and time';
 }

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { z } from 'zod';
 import type { EventsOptions } from '../client/event-stream.js';
+import type { ForkOptions } from '../client/fork.js';
 import type { Instruct, ParsedSchema } from '../client/instruct.js';
 import type { AgentHandle } from '../client/results.js';
 import { importConversation } from '../client/seed.js';
@@ -9,7 +10,7 @@ import type { CompactionConfig, ContextUsage } from '../core/compaction.js';
 import { LonghaulError } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
 import type { AgentSession, Message, UserContent } from '../core/messages.js';
-import type { SessionStatus } from '../core/protocol.js';
+import type { Decision, SessionStatus } from '../core/protocol.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
 import type { FileResolver } from '../tools/files.js';
 import type { MCP } from '../tools/mcp/index.js';
@@ -184,6 +185,11 @@ export class Agent {
 
   /** An agent configured as this one is now, with a new and empty session. Providers, tools and servers are shared. */
   copy(overrides: Partial<AgentConfig> = {}): Agent {
+    return new Agent({ ...this.toConfig(), ...overrides });
+  }
+
+  /** @internal */
+  toConfig(): AgentConfig {
     const { config, registry, system, mcps, compaction } = this.#hosted;
     const current = {
       system,
@@ -192,7 +198,25 @@ export class Agent {
       providerTools: registry.provider(),
       mcps: [...mcps.keys()],
     };
-    return new Agent({ ...config, ...current, sessionId: undefined, contextStore: undefined, ...overrides });
+    return { ...config, ...current, sessionId: undefined, contextStore: undefined };
+  }
+
+  /** A copy of this agent in a new session that starts with this conversation, as of its last complete step. */
+  async fork(options?: ForkOptions): Promise<Agent> {
+    const { sessionId } = await this.#session.client.fork(options);
+    const fork = this.copy({ sessionId });
+    await fork.status();
+    return fork;
+  }
+
+  /** Adds a message to the active turn at its next step. If no turn takes it, it becomes a send with the id returned. */
+  steer(message: string, options?: { id?: string }): Promise<{ id: string }> {
+    return this.#session.client.steer(message, options);
+  }
+
+  /** Answers a pending approval, from any process. Resolves to false if there is none with that id. */
+  approve(id: string, decision: Decision): Promise<boolean> {
+    return this.#session.client.approve(id, decision);
   }
 
   /** Erases the session and its sub-agents from Temporal and the store, without waiting for the active turn. */

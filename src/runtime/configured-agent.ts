@@ -1,5 +1,6 @@
-import type { AgentHooks, HostedAgent } from '../activities/context.js';
+import { FinalFailure, type AgentHooks, type HostedAgent } from '../activities/context.js';
 import { Telemetry } from '../client/telemetry.js';
+import type { Allowance } from '../core/budget.js';
 import {
   DEFAULT_CONTEXT_WINDOW,
   estimateContext,
@@ -9,9 +10,10 @@ import {
 import { toMilliseconds } from '../core/duration.js';
 import { messageOf } from '../core/errors.js';
 import type { Message } from '../core/messages.js';
+import { promptCompactor } from '../core/prompt-compactor.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
 import { pickRequestOptions } from '../core/requests.js';
-import type { Listener } from '../core/steps.js';
+import type { AgentFacts } from '../core/steps.js';
 import { contextWindowOf, type ModelChoice, type Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { FileResolver } from '../tools/files.js';
@@ -34,7 +36,8 @@ export class ConfiguredAgent implements HostedAgent {
   readonly telemetry: Telemetry;
   readonly contextStore?: ContextStore;
   readonly hooks: AgentHooks;
-  readonly listeners?: Listener[];
+  readonly facts: AgentFacts;
+  readonly allowance?: Allowance;
   readonly allowRemote: AgentConfig['allowRemote'];
   readonly maxSteps: number;
   readonly maxAttempts?: number;
@@ -47,7 +50,11 @@ export class ConfiguredAgent implements HostedAgent {
   compaction?: CompactionConfig;
   #contextWindow?: number;
 
-  constructor(config: AgentConfig) {
+  readonly #share: (mcp: MCP) => MCP;
+  readonly #subAgents = new WeakMap<Tool, ConfiguredAgent>();
+
+  /** `share` gives the connection to use in place of one that the configuration holds. */
+  constructor(config: AgentConfig, share = (mcp: MCP) => mcp) {
     checkConfig(config);
     const { maxAttempts, stallTimeout } = config.retry ?? {};
     this.config = { ...config };
@@ -62,13 +69,17 @@ export class ConfiguredAgent implements HostedAgent {
     this.contextStore = config.contextStore;
     this.compaction = config.compaction || undefined;
     this.hooks = this.config;
-    const listeners = (['contextStore', 'onResult'] as const).filter((name) => config[name]);
-    this.listeners = listeners.length ? listeners : undefined;
+    const listeners = (['contextStore', 'onResult', 'onApproval'] as const).filter((name) => config[name]);
+    const { time, per = 'send', ...amounts } = config.budget ?? {};
+    const timeBudget = time === undefined ? undefined : { ms: toMilliseconds(time, '"budget.time"'), per };
+    this.facts = { model: config.model, listeners: listeners.length ? listeners : undefined, timeBudget };
+    this.allowance = config.budget && { ...amounts, per };
+    this.#share = share;
     this.allowRemote = config.allowRemote;
-    this.maxSteps = config.maxSteps ?? DEFAULT_MAX_STEPS;
+    this.maxSteps = config.maxSteps ?? (config.budget ? Infinity : DEFAULT_MAX_STEPS);
     this.maxAttempts = maxAttempts;
     this.stallTimeout = stallTimeout === undefined ? undefined : toMilliseconds(stallTimeout, '"retry.stallTimeout"');
-    this.addMcps(config.mcps ?? []);
+    this.addMcps(config.mcps?.map(share) ?? []);
   }
 
   addMcps(mcps: readonly MCP[]): void {
@@ -90,6 +101,28 @@ export class ConfiguredAgent implements HostedAgent {
   async findTool(name: string): Promise<Tool | undefined> {
     if (!this.registry.has(name)) await this.listMcpTools();
     return this.registry.get(name);
+  }
+
+  /** The agent at the end of a chain of sub-agent tools. */
+  async below([name, ...rest]: string[]): Promise<ConfiguredAgent> {
+    if (name === undefined) return this;
+    const tool = this.registry.get(name);
+    if (!tool?.subAgent) throw new FinalFailure('unknown_agent', `The agent no longer has the sub-agent "${name}".`);
+    if (!this.#subAgents.has(tool)) {
+      const { observability, prices } = this.config;
+      const own = (await tool.subAgent()) as AgentConfig;
+      // A context store holds one conversation, and every call of the tool is another.
+      const config = {
+        name,
+        observability,
+        ...own,
+        compaction: own.compaction ?? promptCompactor(),
+        prices: { ...prices, ...own.prices },
+        contextStore: undefined,
+      };
+      this.#subAgents.set(tool, new ConfiguredAgent(config, this.#share));
+    }
+    return this.#subAgents.get(tool)!.below(rest);
   }
 
   resolverFor(turnId: string): FileResolver | undefined {

@@ -1,8 +1,8 @@
 import { LRUCache } from 'lru-cache';
-import type { HostedAgent } from '../activities/context.js';
+import type { ConfiguredAgent } from './configured-agent.js';
 
 export interface InlineHost {
-  readonly agent: HostedAgent;
+  readonly agent: ConfiguredAgent;
   /** Gives up whatever keeps it in memory while it has no work. */
   rest(): void;
 }
@@ -28,7 +28,7 @@ export class InlineHosts {
     this.#collected.register(host, id);
   }
 
-  find(id: string): HostedAgent | undefined {
+  find(id: string): ConfiguredAgent | undefined {
     return (this.#recent.get(id) ?? this.#all.get(id)?.deref())?.agent;
   }
 

@@ -58,15 +58,17 @@ export class NamedAgents {
   async #build(session: SessionRef): Promise<ConfiguredAgent> {
     try {
       const config = await this.#configFor(session);
-      const mcps = config.mcps?.map((mcp) => this.#connect(mcp, session));
-      return new ConfiguredAgent({ name: session.agent, compaction: promptCompactor(), ...config, mcps });
+      const root = new ConfiguredAgent({ name: session.agent, compaction: promptCompactor(), ...config }, (mcp) =>
+        this.#connect(mcp, session),
+      );
+      return await root.below(session.via?.tools ?? []);
     } catch (error) {
       // Any other error may pass, such as a database that the agent's function reads, and is retried.
       throw error instanceof LonghaulError ? new FinalFailure('invalid_agent', error.message) : error;
     }
   }
 
-  async #configFor({ id, agent = '', params, definition }: SessionRef): Promise<AgentConfig> {
+  async #configFor({ id, via, agent = '', params, definition }: SessionRef): Promise<AgentConfig> {
     const { agents, resolver } = this.#config;
     if (definition) {
       if (!resolver)
@@ -79,7 +81,7 @@ export class NamedAgents {
         'unknown_agent',
         `There is no agent "${agent}". The worker has: ${Object.keys(agents).join(', ')}.`,
       );
-    const config = typeof named === 'function' ? await named({ sessionId: id, params }) : named;
+    const config = typeof named === 'function' ? await named({ sessionId: via?.root ?? id, params }) : named;
     return 'version' in config ? createAgentConfig(config, resolver!) : config;
   }
 

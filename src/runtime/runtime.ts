@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Client } from '@temporalio/client';
-import type { Services } from '../activities/context.js';
+import { FinalFailure, type Services } from '../activities/context.js';
 import { ConversationCache } from '../activities/conversations.js';
 import {
   clusterOptions,
@@ -16,7 +16,9 @@ import { readSettings, type RuntimeOptions, type Settings } from '../client/sett
 import { checkSharedStore, workerIdentity } from '../client/store-check.js';
 import { WorkflowLink } from '../client/workflow-link.js';
 import { LonghaulError } from '../core/errors.js';
-import { storeQueueOf } from '../core/protocol.js';
+import type { SessionRef } from '../core/journal.js';
+import { machineQueueOf, storeQueueOf } from '../core/protocol.js';
+import type { ConfiguredAgent } from './configured-agent.js';
 import { Engine } from './engine.js';
 import { InlineHosts } from './inline-hosts.js';
 import type { NamedAgents } from './named-agents.js';
@@ -59,8 +61,9 @@ export class Runtime implements Backend {
     return {
       store,
       agents: {
-        find: async (session) => (session.agent ? this.#named?.find(session) : this.inlineHosts.find(session.id)),
+        find: async (session) => (session.agent ? this.#named?.find(session) : this.#findInline(session)),
       },
+      machine: this.#machine,
       conversations: new ConversationCache(store),
       isRunning: async (id) => !!(await new WorkflowLink(this, id).describe()),
     };
@@ -105,6 +108,23 @@ export class Runtime implements Backend {
     (await server?.catch(() => {}))?.release();
   };
 
+  /** A laptop's name changes with its network, but all who use an embedded server are on one machine. */
+  get #machine(): string {
+    return process.env.LONGHAUL_MACHINE || (this.settings.address ? hostname() : 'local');
+  }
+
+  async #findInline({ id, via }: SessionRef): Promise<ConfiguredAgent | undefined> {
+    // A fork of a sub-agent has a host of its own.
+    const own = this.inlineHosts.find(id);
+    if (own || !via) return own;
+    return this.inlineHosts
+      .find(via.root)
+      ?.below(via.tools)
+      .catch((error: unknown) => {
+        throw error instanceof LonghaulError ? new FinalFailure('invalid_agent', error.message) : error;
+      });
+  }
+
   async #start(): Promise<{ client: Client; engine: Engine }> {
     const { address, namespace, taskQueue } = this.settings;
     process.off('beforeExit', this.stop).on('beforeExit', this.stop);
@@ -119,6 +139,9 @@ export class Runtime implements Backend {
         { name: taskQueue, workflows: true, activities: !!this.#named },
         { name: storeQueueOf(taskQueue), workflows: false, activities: true },
         { name: this.hostQueue, workflows: false, activities: true },
+        ...(this.#named
+          ? [{ name: machineQueueOf(taskQueue, this.#machine), workflows: false, activities: true }]
+          : []),
       ];
       await engine.start(
         {

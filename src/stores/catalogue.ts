@@ -1,5 +1,5 @@
 import type { Json } from '../core/json.js';
-import type { SessionStateName } from '../core/protocol.js';
+import type { PendingApproval, SessionStateName } from '../core/protocol.js';
 import type { Stats } from '../core/usage.js';
 import { lockOrCreate, topicOf, type StoredSession } from './sessions.js';
 import { all, notify, run, type Parameter, type Sql } from './sql.js';
@@ -14,6 +14,7 @@ export interface SessionSummary {
   state: SessionStateName;
   /** The start of its first message. */
   title?: string;
+  pendingApprovals: PendingApproval[];
   usage: Stats;
   /** The length of its conversation, and of its event log. */
   messages: number;
@@ -36,7 +37,20 @@ export interface ListOptions {
 export function summarise(session: StoredSession): SessionSummary {
   const { id: sessionId, agent, params, parent, state, title, usage, length: messages, nextOffset: events } = session;
   const [createdAt, updatedAt] = [new Date(session.createdAt).toISOString(), new Date(session.updatedAt).toISOString()];
-  return { sessionId, agent, params, parent, state, title, usage, messages, events, createdAt, updatedAt };
+  return {
+    sessionId,
+    agent,
+    params,
+    parent,
+    state,
+    title,
+    pendingApprovals: session.pendingApprovals ?? [],
+    usage,
+    messages,
+    events,
+    createdAt,
+    updatedAt,
+  };
 }
 
 /** Most recently active first. */

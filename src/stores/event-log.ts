@@ -1,5 +1,5 @@
 import type { SessionEvent, TurnEvent, TurnEventBody } from '../core/events.js';
-import type { StoredSession } from './sessions.js';
+import { lockParent, save, type StoredSession } from './sessions.js';
 import { all, content, run, type Sql } from './sql.js';
 
 /** A run of deltas to one part, stored as one text with the length of each. It reads back as the same events. */
@@ -12,23 +12,35 @@ interface Row {
 
 const ROWS_PER_READ = 64;
 
+/** An event, or the one that it wraps from a sub-agent at any depth. */
+const innermost = (event: TurnEvent): TurnEvent =>
+  event.type === 'action:child-event' ? innermost(event.event) : event;
+
+function withDelta(event: TurnEvent, delta: string): TurnEvent {
+  return event.type === 'action:child-event'
+    ? { ...event, event: withDelta(event.event, delta) }
+    : ({ ...event, delta } as TurnEvent);
+}
+
 function pack(events: TurnEvent[]): Packed[] {
-  const packed: Packed[] = [];
+  const runs: { event: TurnEvent; shape?: string; deltas: string[] }[] = [];
   for (const event of events) {
-    const last = packed.at(-1);
-    if (last && 'delta' in last && 'delta' in event && last.type === event.type && last.partId === event.partId) {
-      (last.lengths ??= [last.delta.length]).push(event.delta.length);
-      last.delta += event.delta;
-    } else packed.push({ ...event });
+    const inner = innermost(event);
+    const shape = 'delta' in inner ? JSON.stringify(withDelta(event, '')) : undefined;
+    if (!shape || shape !== runs.at(-1)?.shape) runs.push({ event, shape, deltas: [] });
+    if ('delta' in inner) runs.at(-1)!.deltas.push(inner.delta);
   }
-  return packed;
+  return runs.map(({ event, deltas }) =>
+    deltas.length < 2 ? event : { ...withDelta(event, deltas.join('')), lengths: deltas.map(({ length }) => length) },
+  );
 }
 
 function unpack(packed: Packed[]): TurnEvent[] {
   return packed.flatMap(({ lengths, ...event }): TurnEvent | TurnEvent[] => {
-    if (!lengths || !('delta' in event)) return event;
+    const inner = innermost(event);
+    if (!lengths || !('delta' in inner)) return event;
     let end = 0;
-    return lengths.map((length) => ({ ...event, delta: event.delta.slice(end, (end += length)) }));
+    return lengths.map((length) => withDelta(event, inner.delta.slice(end, (end += length))));
   });
 }
 
@@ -42,6 +54,15 @@ export function* appendEvents(session: StoredSession, turnId: string, events: Tu
   const addressed = events.map((event) => ({ turnId, ...event }));
   yield* insert(session.id, session.nextOffset, addressed);
   session.nextOffset += events.length;
+  const parent = yield* lockParent(session);
+  if (!parent) return;
+  const { turnId: parentTurn, partId } = session.nest!;
+  yield* appendEvents(
+    parent,
+    parentTurn,
+    addressed.map((event) => ({ type: 'action:child-event', partId, event })),
+  );
+  yield* save(parent, 'events');
 }
 
 /** The next events from an offset on. An empty answer means that there are none yet. */

@@ -3,6 +3,7 @@ import type { Journal, JournalEntry, SessionRef } from '../core/journal.js';
 import { textOf, type UserMessage } from '../core/messages.js';
 import { appendMessages, readConversation, replaceConversation, writeOutcome } from './archive.js';
 import { collectBlobs } from './blobs.js';
+import { resetSendBudget } from './budgets.js';
 import { appendEvents, coalesce } from './event-log.js';
 import { forgetCalls } from './ledger.js';
 import { lock, save, type StoredSession } from './sessions.js';
@@ -16,8 +17,11 @@ export function* applyJournal(ref: SessionRef, journal: Journal): Sql<void> {
   if (fresh > journal.entries.length) throw new Error(`The store has lost part of session "${ref.id}"`);
   for (const entry of journal.entries.slice(-fresh)) yield* applyEntry(session, entry);
   if (journal.runStartedAt > session.runStartedAt) yield* collectBlobs(session.id, journal.runStartedAt);
-  const { seq, state, usage, runStartedAt } = journal;
-  yield* save(Object.assign(session, { seq, state, usage, runStartedAt }), 'control');
+  const { seq, state, pendingApprovals, usage, workedMs, runStartedAt } = journal;
+  yield* save(
+    Object.assign(session, { seq, state, pendingApprovals, usage, workedMs, runStartedAt, machine: ref.machine }),
+    'control',
+  );
 }
 
 export function* applyEntry(session: StoredSession, entry: JournalEntry): Sql<void> {
@@ -26,6 +30,7 @@ export function* applyEntry(session: StoredSession, entry: JournalEntry): Sql<vo
       const { turnId, at, fingerprint, message } = entry;
       const start = new Date(at).toISOString();
       session.turn = { id: turnId, from: session.nextOffset, at, fingerprint };
+      resetSendBudget(session);
       if (message) {
         const turn = userTurn(message, start);
         yield* appendMessages(session, [message]);
@@ -39,6 +44,13 @@ export function* applyEntry(session: StoredSession, entry: JournalEntry): Sql<vo
       session.sealed = Math.max(session.sealed, entry.step);
       yield* forgetCalls(session.id, entry.step);
       return yield* appendMessages(session, entry.messages);
+    case 'steer': {
+      const { id = '', content } = entry.message;
+      yield* appendMessages(session, [entry.message]);
+      return yield* appendEvents(session, session.turn!.id, [
+        { type: 'part:start', part: { id, type: 'steer', text: textOf(content) } },
+      ]);
+    }
     case 'replace':
       return yield* replaceConversation(session, entry.items);
     case 'events':

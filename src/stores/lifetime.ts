@@ -16,7 +16,13 @@ export function* openSession(ref: SessionRef, startedAt: number): Sql<StoredSess
     if (startedAt < session.startedAt) throw new LonghaulError('SUPERSEDED', 'A newer workflow owns this session');
     yield* endUnfinishedTurn(session);
     yield* save(
-      Object.assign(session, identityOf(ref), { incarnation: ref.incarnation, startedAt, seq: 0, state: 'idle' }),
+      Object.assign(session, identityOf(ref), {
+        incarnation: ref.incarnation,
+        startedAt,
+        seq: 0,
+        state: 'idle',
+        pendingApprovals: [],
+      }),
       'control',
     );
   }

@@ -1,6 +1,7 @@
+import type { Allowance } from '../core/budget.js';
 import { LonghaulError } from '../core/errors.js';
 import type { SessionIdentity, SessionRef } from '../core/journal.js';
-import type { SessionStateName } from '../core/protocol.js';
+import type { PendingApproval, SessionStateName } from '../core/protocol.js';
 import { noUsage, type Stats } from '../core/usage.js';
 import { content, first, notify, run, type Sql } from './sql.js';
 
@@ -18,11 +19,18 @@ export interface Writer {
   losses: number;
 }
 
+export type Spent = Record<'tokens' | 'usd' | 'steps', number>;
+
 export interface StoredSession extends SessionIdentity {
   id: string;
   title?: string;
   state: SessionStateName;
+  pendingApprovals?: PendingApproval[];
   usage: Stats;
+  workedMs?: number;
+  budget?: Allowance;
+  /** By this session and its sub-agents, since it has had a budget. */
+  spent?: Record<Allowance['per'], Spent>;
   createdAt: number;
   updatedAt: number;
   /** The workflow that owns the session now, and when it started. */
@@ -92,9 +100,19 @@ export function* lock(ref: SessionRef): Sql<StoredSession> {
   );
 }
 
+/** Locks the session above a sub-agent, while the turn that called it lasts. */
+export function* lockParent({ parent, nest }: StoredSession): Sql<StoredSession | undefined> {
+  const session = parent && nest ? yield* lockById(parent) : undefined;
+  return session?.turn?.id === nest?.turnId ? session : undefined;
+}
+
+export function saveQuietly(session: StoredSession): Sql<void> {
+  return run('UPDATE sessions SET data = ? WHERE id = ?', content(session), session.id);
+}
+
 export function* save(session: StoredSession, wakes: 'events' | 'control'): Sql<void> {
   const { id, agent = null, parent = null, state } = session;
-  if (wakes === 'events') yield* run('UPDATE sessions SET data = ? WHERE id = ?', content(session), id);
+  if (wakes === 'events') yield* saveQuietly(session);
   else {
     session.updatedAt = Date.now();
     const sql = 'UPDATE sessions SET agent = ?, parent = ?, state = ?, updated_at = ?, data = ? WHERE id = ?';

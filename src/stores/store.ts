@@ -3,6 +3,7 @@ import { redact } from '../core/secrets.js';
 import { readArchive, readConversation, readOutcomes } from './archive.js';
 import { beginAttempt, failAttempt, interruptStep, writeAttempt } from './attempts.js';
 import { getBlob, putBlob } from './blobs.js';
+import { charge, checkBudgets } from './budgets.js';
 import { eraseSession, listSessions } from './catalogue.js';
 import { markDelivery, readUndelivered } from './delivery.js';
 import { contentCodec, Keyring, registerKey } from './encryption.js';
@@ -44,6 +45,9 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     writeAttempt: quick(writeAttempt),
     failAttempt: quick(failAttempt),
     interruptStep: durable(interruptStep),
+
+    checkBudgets: quick(checkBudgets),
+    charge: quick(charge),
 
     inspectCall: snapshot(inspectCall),
     claimCall: durable(claimCall),

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import { messageOf } from '../core/errors.js';
-import { isRecord } from '../core/json.js';
+import { isRecord, type Json } from '../core/json.js';
 import type { ToolError } from '../core/messages.js';
 import { toolError } from './results.js';
 import type { Tool, ToolContext } from './tool.js';
@@ -43,4 +43,23 @@ export async function checkInput(tool: Tool, given: Record<string, unknown>, con
 async function untransformed(tool: Tool, { parameters, value }: Exclude<Checked, { error: ToolError }>) {
   const again = isRecord(value) && (await validateInput(tool, value));
   return structuredClone(again && 'value' in again && isDeepStrictEqual(again.value, value) ? value : parameters);
+}
+
+/** Input that is not valid needs no approval, since it never runs. */
+export async function needsApproval(
+  tool: Tool,
+  parameters: Record<string, unknown>,
+  session: { id: string; params?: Json },
+): Promise<boolean> {
+  if (!tool.needsApproval) return false;
+  const checked = await validateInput(tool, parameters);
+  if ('error' in checked) return false;
+  try {
+    return (
+      typeof tool.needsApproval !== 'function' ||
+      !!(await tool.needsApproval(checked.value, { sessionId: session.id, params: session.params }))
+    );
+  } catch {
+    return true;
+  }
 }

@@ -5,6 +5,7 @@ import { toMilliseconds, type Duration } from '../core/duration.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { Json, JsonSchema, MaybePromise } from '../core/json.js';
 import type { ToolSpec } from '../core/provider.js';
+import type { Deferred } from '../core/steps.js';
 import type { Stats } from '../core/usage.js';
 import type { ToolRegistry } from './registry.js';
 
@@ -22,6 +23,8 @@ export interface ToolContext<Context = unknown> {
   context: Context;
   /** The agent's tools. A change shows in the next model request. */
   registry: ToolRegistry;
+  /** Set if a person approved the call: what they said, and whether they changed the input. */
+  approval?: { reason?: string; edited: boolean };
   /** The call's span, if the agent is traced. */
   span?: Span;
   /** Shows progress to the session's readers. The model never sees it. */
@@ -56,7 +59,27 @@ export interface Tool<Schema extends z.ZodType = z.ZodType, Context = unknown> {
   retry?: { maxAttempts?: number };
   /** A hint that the tool is idempotent and takes well under a second, so it can skip a round trip to Temporal. */
   local?: boolean;
+  /** Makes the call wait for `approve()`. A predicate gets the validated input; if it throws, the call waits. */
+  needsApproval?:
+    | boolean
+    | {
+        check(input: z.output<Schema>, session: Pick<ToolContext, 'sessionId' | 'params'>): MaybePromise<boolean>;
+      }['check'];
+  /** After this, a call that nobody has answered is denied. By default it waits for ever. */
+  approvalTimeout?: Duration;
+  /** It works on one machine's files, so on a fleet all pinned calls of a session go to the same machine. */
+  pinned?: boolean;
+  /** @internal The configuration of the agent that this tool runs. */
+  subAgent?(): Promise<unknown>;
 }
+
+/** Returned by a built-in tool to hand the rest of its call to the workflow. */
+export class Deferral {
+  constructor(readonly deferred: Deferred) {}
+}
+
+export const approvalTimeoutOf = ({ name, approvalTimeout }: Tool): number | undefined =>
+  approvalTimeout === undefined ? undefined : toMilliseconds(approvalTimeout, `The approvalTimeout of tool "${name}"`);
 
 const DEFAULT_TIMEOUT_MS = 60 * 60 * 1000;
 const NAME = /^[A-Za-z_][\w-]{0,63}$/;
@@ -90,6 +113,7 @@ function describe(definition: Tool): ToolSpec {
   if (typeof description !== 'string') throw invalid('"description" must be a string');
   if (typeof definition.execute !== 'function') throw invalid('"execute" must be a function');
   timeoutOf(definition);
+  approvalTimeoutOf(definition);
   const { concurrency = 1 } = definition;
   if (!(concurrency >= 1 && Math.floor(concurrency) === concurrency))
     throw invalid('"concurrency" must be a positive integer');

@@ -1,6 +1,6 @@
 import { LIMITS } from '../core/limits.js';
 import type { Message } from '../core/messages.js';
-import type { Outcome, SnapshotPage, SnapshotRequest } from '../core/protocol.js';
+import type { Outcome, PendingApproval, SnapshotPage, SnapshotRequest } from '../core/protocol.js';
 import { shorten } from '../core/text.js';
 
 export const sizeOf = (value: unknown): number => JSON.stringify(value).length;
@@ -12,15 +12,22 @@ export function fitOutcome(outcome: Outcome): Outcome {
   return { ...outcome, response: shorten(text, LIMITS.inlineAnswer / 2), truncated: true };
 }
 
-/** Cuts ever shorter strings until the message fits. */
-function fitMessage(message: Message): Message {
-  for (let length = LIMITS.inlineAnswer / 2; length >= 64; length /= 4) {
-    const text = JSON.stringify(message, (_key, value: unknown) =>
-      typeof value === 'string' ? shorten(value, length) : value,
+/** Cuts ever shorter strings until the value fits. Gives nothing if it still does not. */
+function fit<T>(value: T, size: number): T | undefined {
+  for (let length = Math.floor(size / 2); length >= 16; length = Math.floor(length / 4)) {
+    const text = JSON.stringify(value, (_key, item: unknown) =>
+      typeof item === 'string' ? shorten(item, length) : item,
     );
-    if (text.length <= LIMITS.inlineAnswer) return JSON.parse(text) as Message;
+    if (text.length <= size) return JSON.parse(text) as T;
   }
-  return { ...message, content: [] };
+}
+
+const fitMessage = (message: Message): Message => fit(message, LIMITS.inlineAnswer) ?? { ...message, content: [] };
+
+export function fitApproval(approval: PendingApproval, size: number): PendingApproval {
+  return sizeOf(approval.input) <= size
+    ? approval
+    : { ...approval, input: fit(approval.input, size) ?? {}, truncated: true };
 }
 
 /** As many messages as fit in an answer: forwards from `from` if it is given, else backwards from the end. */

@@ -1,13 +1,24 @@
 import { condition } from '@temporalio/workflow';
 import type { Notice } from '../core/steps.js';
+import { CHECK_IN_INTERVAL, type ChildReport } from './children.js';
 import { dispatch } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
+import { signalWorkflow } from './reply.js';
 import { rolloverOverdue } from './rollover.js';
-import { abortOperation } from './signals.js';
+import { abortOperation, cancel } from './signals.js';
+import { enforceTimeBudget } from './time-budget.js';
+import { isPaused, pendingApprovals } from './waits.js';
 
 /** What goes on beside the turn. None of it ever returns. */
 export function runBackground(session: LiveSession): Promise<never> {
-  return Promise.race([runHook(session, 'onResult'), saveJournal(session), expireSends(session)]);
+  return Promise.race([
+    runHook(session, 'onResult'),
+    runHook(session, 'onApproval'),
+    saveJournal(session),
+    expireSends(session),
+    enforceTimeBudget(session),
+    reportToParent(session),
+  ]);
 }
 
 /** Delivers one hook's notices in order. A hook that keeps failing holds up its own notices and nothing else. */
@@ -22,6 +33,7 @@ async function runHook(session: LiveSession, hook: Notice['hook']): Promise<neve
       needs: 'agent',
       summary: hook,
       finishesBeforeMoving: true,
+      windDownIf: () => !state.notices.includes(notice),
     });
     if (!heard.done && heard.failure) session.refuse(hook, heard.failure.message);
     if (heard.done || heard.failure) state.notices = state.notices.filter((other) => other !== notice);
@@ -51,5 +63,33 @@ async function expireSends(session: LiveSession): Promise<never> {
         abortOperation(session, operation, { kind: 'model', code: 'timeout', message });
       }
     }
+  }
+}
+
+function reportOf(session: LiveSession): ChildReport {
+  const batch = session.state.turn?.batch;
+  return {
+    id: session.ref.id,
+    approvals: pendingApprovals(batch),
+    paused: isPaused(batch),
+    outcome: session.findOutcome('task')?.outcome,
+  };
+}
+
+const digestOf = ({ approvals, paused, outcome }: ChildReport) =>
+  approvals.length || paused || outcome ? `${approvals.map(({ id }) => id).join()} ${paused} ${!!outcome}` : undefined;
+
+export const owesReport = (session: LiveSession): boolean =>
+  !!session.state.link && digestOf(reportOf(session)) !== session.state.reported;
+
+async function reportToParent(session: LiveSession): Promise<never> {
+  const { state } = session;
+  await condition(() => !!state.link);
+  for (;;) {
+    await condition(() => owesReport(session), CHECK_IN_INTERVAL, { summary: 'Check on the parent' });
+    const report = reportOf(session);
+    state.reported = digestOf(report);
+    if (!(await signalWorkflow(session, state.identity.parent!, 'report', report)))
+      cancel(session, { reason: 'The parent session is gone.' });
   }
 }

@@ -1,98 +1,117 @@
-import { scheduleLocalActivity } from '@temporalio/workflow';
-import type { TurnEventBody } from '../core/events.js';
+import { condition } from '@temporalio/workflow';
 import { LIMITS } from '../core/limits.js';
-import { errorResult, toolCallsOf, type ToolError } from '../core/messages.js';
-import type { CallInput, CallResult } from '../core/steps.js';
-import { dispatch, summarise } from './dispatch.js';
+import { toolCallsOf, type ToolError } from '../core/messages.js';
+import type { Remains } from '../core/steps.js';
+import {
+  answerCall,
+  answerWithOutcome,
+  awaitApproval,
+  awaitSubAgent,
+  awaitWaking,
+  runLocally,
+  runOnWorker,
+  type Call,
+} from './call.js';
 import type { LiveSession } from './live-session.js';
+import { mayRollOver } from './rollover.js';
 import type { Batch, Operation } from './state.js';
 
-/** Covers the time that an attempt spends outside the tool, whose own timeout the activity enforces. */
-const TIMEOUT_MARGIN_MS = 60_000;
+function unansweredCalls(session: LiveSession, operation: Operation, batch: Batch): Call[] {
+  const step = {
+    session: session.ref,
+    turnId: operation.id,
+    step: session.openStep(),
+    traceparent: operation.request?.traceparent,
+  };
+  return toolCallsOf(batch.reply.message).flatMap((call, position) => {
+    if (batch.results[position]) return [];
+    const input = { ...step, position, call, plan: batch.reply.calls[position]! };
+    return { session, operation, batch, input, progress: (batch.progress[position] ??= {}) };
+  });
+}
 
-/** Runs the calls that have no result yet. It may return early, and is then called again. */
+/** Carries on the calls that have no result yet. It may return early, and is then called again. */
 export async function runCalls(session: LiveSession, operation: Operation, batch: Batch): Promise<void> {
-  const { reply, results } = batch;
-  const step = session.openStep();
-  const { traceparent } = operation.request!;
-  const waiting = toolCallsOf(reply.message)
-    .slice(0, LIMITS.callsPerReply)
-    .map((call, position): CallInput => {
-      return {
-        session: session.ref,
-        turnId: operation.id,
-        step,
-        traceparent,
-        position,
-        call,
-        plan: reply.calls[position]!,
-      };
-    })
-    .filter(({ position }) => !results[position]);
+  const tooMany = {
+    type: 'too_many_calls',
+    message: `Only the first ${LIMITS.callsPerReply} calls of a reply are run. Make this one again.`,
+  };
+  answerRest(session, operation, batch, ({ input }) => input.position >= LIMITS.callsPerReply && tooMany);
+  const calls = unansweredCalls(session, operation, batch);
 
   // Local results all travel in one workflow task, which gRPC limits to 4 MB.
-  const locally =
-    !batch.triedLocally && waiting.length <= LIMITS.callsInFlight && waiting.every(({ plan }) => plan.local);
+  const isLocal = ({ input: { plan } }: Call) => plan.local && !plan.approval && !plan.pinned;
+  const locally = !batch.triedLocally && calls.length <= LIMITS.callsInFlight && calls.every(isLocal);
   batch.triedLocally = true;
-  let halted = false;
-  const lane = async () => {
-    while (waiting.length && !halted && !operation.abort && !fatalFailureOf(batch)) {
-      const input = waiting.shift()!;
-      const result = await (locally ? callLocally(input) : callOnWorker(session, operation, input));
-      results[input.position] = result;
-      halted ||= !result;
+  let failed = !!fatalFailureOf(batch);
+
+  const carryOn = async (call: Call) => {
+    const { input, progress } = call;
+    const isOpen = () => !batch.results[input.position] && !operation.abort;
+    if (locally && isOpen() && !failed) await runLocally(call);
+    while (isOpen() && !failed && !mayRollOver(session)) {
+      if (progress.child) await awaitSubAgent(call);
+      else if (progress.wakeAt) await awaitWaking(call);
+      else if (input.plan.approval && !progress.decision?.approved) await awaitApproval(call);
+      else if (session.callsInFlight >= LIMITS.callsInFlight)
+        await condition(() => session.callsInFlight < LIMITS.callsInFlight);
+      else {
+        session.callsInFlight++;
+        await runOnWorker(call);
+        session.callsInFlight--;
+      }
     }
+    failed ||= !!batch.results[input.position]?.fatal;
+    // Running calls finish after a fatal one. Those that wait, or have not begun, are then interrupted.
+    if (failed && !session.callsInFlight) operation.abort ??= fatalFailureOf(batch);
   };
-  const width = reply.sequential ? 1 : Math.min(waiting.length, LIMITS.callsInFlight);
-  await Promise.all(Array.from({ length: width }, lane));
+  if (!batch.reply.sequential) await Promise.all(calls.map(carryOn));
+  else for (const call of calls) if (call.input.position === batch.results.indexOf(null)) await carryOn(call);
 }
 
-const describe = ({ call }: CallInput) => `${call.name} ${JSON.stringify(call.parameters)}`;
+export const fatalFailureOf = (batch: Batch) => batch.results.find((called) => called?.fatal)?.fatal;
 
-async function callOnWorker(session: LiveSession, operation: Operation, input: CallInput): Promise<CallResult | null> {
-  const called = await dispatch(session, 'callTool', input, {
-    needs: 'agent',
-    summary: describe(input),
-    startToCloseTimeout: input.plan.timeout + TIMEOUT_MARGIN_MS,
-    heartbeatTimeout: '4s',
-    finishesBeforeMoving: true,
-    abandonIf: () => !!operation.abort,
-  });
-  if (called.done) return called.value;
-  // The worker cannot run this agent at all. The ledger may still know more, so the step is interrupted.
-  operation.abort ??= called.failure;
-  return null;
+/** Answers calls that have no result with the error that `errorFor` gives, if it gives one. */
+export function answerRest(
+  session: LiveSession,
+  operation: Operation,
+  batch: Batch,
+  errorFor: (call: Call) => ToolError | false,
+): void {
+  for (const call of unansweredCalls(session, operation, batch)) {
+    const error = errorFor(call);
+    if (error) answerCall(call, { error });
+  }
 }
 
-function callLocally(input: CallInput): Promise<CallResult | null> {
-  return scheduleLocalActivity<CallResult | null>('callToolLocally', [input], {
-    summary: summarise(describe(input)),
-    startToCloseTimeout: '3s',
-    retry: { maximumAttempts: 1 },
-  }).catch(() => null);
+/** Takes what the ledger and the sub-agents know of an interrupted batch, and answers the other calls. */
+export function answerInterrupted(
+  session: LiveSession,
+  operation: Operation,
+  batch: Batch,
+  ledger: Remains['calls'],
+): void {
+  for (const call of unansweredCalls(session, operation, batch)) {
+    const { position } = call.input;
+    const recorded = ledger[position];
+    const outcome = call.progress.child?.outcome;
+    const message =
+      position in ledger
+        ? 'The call was interrupted while it ran. It may or may not have taken effect.'
+        : 'The turn ended before this call was run.';
+    if (outcome) answerWithOutcome(call, outcome);
+    else if (recorded && !recorded.deferred) batch.results[position] = recorded;
+    else answerCall(call, { error: { type: 'interrupted', message } });
+  }
 }
 
-export function fatalFailureOf(batch: Batch) {
-  return batch.results.find((called) => called?.fatal)?.fatal;
-}
-
-export function isFinished(batch: Batch): boolean {
-  return batch.results.slice(0, LIMITS.callsPerReply).every(Boolean);
-}
-
-/** Commits the reply with one result for each of its calls. `errorFor` answers those that have none. */
-export function commitBatch(session: LiveSession, batch: Batch, errorFor: (position: number) => ToolError): void {
-  const { message, calls, usage } = batch.reply;
-  const events: TurnEventBody[] = [];
-  const content = toolCallsOf(message).map((call, position) => {
-    const called = batch.results[position];
-    if (called?.usage) session.spend(called.usage);
-    if (called) return called.result;
-    const error = errorFor(position);
-    events.push({ type: 'action:error', partId: calls[position]!.partId, error });
-    return errorResult(call, error);
-  });
-  const answers = content.length ? [{ role: 'tool' as const, id: `${message.id}.results`, content }] : [];
-  session.commitStep(message, ...answers);
-  session.emit(...events, { type: 'step:end', usage });
+/** Commits a reply together with the results of its calls, which must all have one. */
+export function commitBatch(session: LiveSession, { reply: { message, usage }, results }: Batch): void {
+  for (const called of results) if (called!.usage) session.spend(called!.usage);
+  const content = results.map((called) => called!.result);
+  session.commitStep(
+    message,
+    ...(content.length ? [{ role: 'tool' as const, id: `${message.id}.results`, content }] : []),
+  );
+  session.emit({ type: 'step:end', usage });
 }

@@ -7,7 +7,7 @@ import {
   workflowInfo,
   type ActivityOptions,
 } from '@temporalio/workflow';
-import { storeQueueOf, type Failure } from '../core/protocol.js';
+import { machineQueueOf, storeQueueOf, type Failure } from '../core/protocol.js';
 import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.js';
 import { escapeMarkdown, oneLine } from '../core/text.js';
 import { UNDECODABLE } from './converter.js';
@@ -17,7 +17,7 @@ import { rolloverOverdue } from './rollover.js';
 export interface DispatchOptions extends Pick<ActivityOptions, 'heartbeatTimeout' | 'startToCloseTimeout'> {
   summary: string;
   /** An activity that runs no user code can run in any process. */
-  needs: 'agent' | 'store';
+  needs: 'machine' | 'agent' | 'store';
   /** Stops waiting at once. */
   abandonIf?: () => boolean;
   /** Lets a running attempt finish, and starts no other. */
@@ -36,7 +36,10 @@ export const summarise = (text: string): string => escapeMarkdown(oneLine(text, 
 
 function queueFor({ state }: LiveSession, needs: DispatchOptions['needs']): string {
   const { taskQueue } = workflowInfo();
-  return (needs === 'agent' && (state.identity.agent ? taskQueue : state.host)) || storeQueueOf(taskQueue);
+  const { agent, machine } = state.identity;
+  if (needs === 'store') return storeQueueOf(taskQueue);
+  if (!agent) return state.host ?? storeQueueOf(taskQueue);
+  return needs === 'machine' && machine ? machineQueueOf(taskQueue, machine) : taskQueue;
 }
 
 /** Activities report a final failure as a non-retryable error whose type is the failure's code. */

@@ -8,10 +8,12 @@ import { addUsage, noUsage, type Stats } from '../core/usage.js';
 import { fitOutcome, sizeOf } from './answers.js';
 import { sendReplies } from './reply.js';
 import type { Operation, SessionState } from './state.js';
+import { isPaused, pendingApprovals } from './waits.js';
 
 const RECENT_OUTCOMES = 256;
 const RECENT_OUTCOME_CHARACTERS = 2 * 1024 * 1024;
 const RECENT_REFUSALS = 10;
+const LISTED_APPROVAL_CHARACTERS = 16 * 1024;
 
 /** The session as one run holds it. Every change that the store must learn of goes through here, into the journal. */
 export class LiveSession {
@@ -19,8 +21,9 @@ export class LiveSession {
   messages: Message[];
   /** The conversations that recent checkpoints saw. Compaction swaps the array, so these stay as they were. */
   readonly checkpoints = new Map<string, Message[]>();
-  /** Replies to other workflows that are on their way. */
-  repliesInFlight = 0;
+  /** Signals to other workflows, and starts of children, that are on their way. */
+  messagesInFlight = 0;
+  callsInFlight = 0;
   closed = false;
   /** Characters of messages that this run started with, and has added. History's own size leaves offloaded ones out. */
   readonly weight = { inherited: 0, added: 0 };
@@ -40,6 +43,9 @@ export class LiveSession {
 
   get stateName(): SessionStateName {
     if (this.state.turn?.compaction) return 'compacting';
+    const batch = this.state.turn?.batch;
+    if (pendingApprovals(batch).length) return 'waiting';
+    if (isPaused(batch)) return 'sleeping';
     if (this.state.queue.length) return 'running';
     return this.closed ? 'closed' : 'idle';
   }
@@ -50,10 +56,18 @@ export class LiveSession {
 
   /** The journal, for an activity that is about to be scheduled. Call `acknowledge` if it succeeds. */
   carryJournal(): Journal {
-    const { seq, journal, usage } = this.state;
+    const { seq, journal, usage, workedMs, turn } = this.state;
     this.#carriedSeq = seq;
     const runStartedAt = workflowInfo().runStartTime.getTime();
-    return { seq, entries: [...journal], state: this.stateName, usage, runStartedAt };
+    return {
+      seq,
+      entries: [...journal],
+      state: this.stateName,
+      pendingApprovals: pendingApprovals(turn?.batch, LISTED_APPROVAL_CHARACTERS),
+      usage,
+      workedMs,
+      runStartedAt,
+    };
   }
 
   acknowledge(seq: number): void {

@@ -1,11 +1,13 @@
 import { defineQuery, setHandler, workflowInfo } from '@temporalio/workflow';
 import { isRecord } from '../core/json.js';
+import { LIMITS } from '../core/limits.js';
 import type { Message } from '../core/messages.js';
 import type { ConversationVersion, OperationList, SessionStatus, SnapshotPage } from '../core/protocol.js';
 import type { SnapshotRequest } from '../core/protocol.js';
 import { pageOf } from './answers.js';
 import { inline } from './converter.js';
 import type { LiveSession } from './live-session.js';
+import { pendingApprovals } from './waits.js';
 
 function conversationAt(session: LiveSession, checkpoint: string): Message[] {
   const version = session.findOutcome(checkpoint)?.outcome.response as Partial<ConversationVersion> | undefined;
@@ -26,9 +28,15 @@ function snapshot(session: LiveSession, input: unknown): SnapshotPage {
 }
 
 function status(session: LiveSession): SessionStatus {
-  const { queue, usage, refused } = session.state;
+  const { queue, usage, refused, turn } = session.state;
   const queued = Math.max(0, queue.length - 1);
-  return { state: session.stateName, queued, pendingApprovals: [], usage, ...(refused.length > 0 && { refused }) };
+  return {
+    state: session.stateName,
+    queued,
+    pendingApprovals: pendingApprovals(turn?.batch, LIMITS.inlineAnswer),
+    usage,
+    ...(refused.length > 0 && { refused }),
+  };
 }
 
 function outcome(session: LiveSession, input: unknown) {

@@ -2,19 +2,33 @@ import { CancellationScope, getExternalWorkflowHandle } from '@temporalio/workfl
 import type { Outcome, ReplyTarget } from '../core/protocol.js';
 import { inline } from './converter.js';
 
-interface Replier {
-  repliesInFlight: number;
+interface Sender {
+  messagesInFlight: number;
   refuse(input: string, reason: string): void;
 }
 
-/** Signals a result to the workflows that asked for it. A target that is gone is noted, and harms nothing. */
-export function sendReplies(session: Replier, targets: ReplyTarget[], id: string, outcome: Outcome): void {
-  for (const { workflowId, signal } of targets) {
-    session.repliesInFlight++;
-    void CancellationScope.nonCancellable(() =>
-      getExternalWorkflowHandle(workflowId).signal(signal, inline({ id, ...outcome })),
+/** Resolves to whether the workflow was there. This run does not end until it knows. */
+export async function signalWorkflow(
+  session: Sender,
+  workflowId: string,
+  name: string,
+  argument: object,
+): Promise<boolean> {
+  session.messagesInFlight++;
+  const sending = CancellationScope.nonCancellable(() => getExternalWorkflowHandle(workflowId).signal(name, argument));
+  return sending
+    .then(
+      () => true,
+      () => false,
     )
-      .catch(() => session.refuse('replyTo', `workflow "${workflowId}" is not running`))
-      .finally(() => session.repliesInFlight--);
+    .finally(() => session.messagesInFlight--);
+}
+
+/** Signals a result to the workflows that asked for it. A target that is gone is noted, and harms nothing. */
+export function sendReplies(session: Sender, targets: ReplyTarget[], id: string, outcome: Outcome): void {
+  for (const { workflowId, signal } of targets) {
+    void signalWorkflow(session, workflowId, signal, inline({ id, ...outcome })).then((arrived) => {
+      if (!arrived) session.refuse('replyTo', `workflow "${workflowId}" is not running`);
+    });
   }
 }

@@ -25,6 +25,11 @@ export function rolloverOverdue(): boolean {
   return historyLength > 4 * MAX_EVENTS || historySize > 2 * MAX_BYTES;
 }
 
+/** A wait can be taken up by the next run, so it ends once no running call would be left behind. */
+export function mayRollOver(session: LiveSession): boolean {
+  return rolloverOverdue() || (!session.callsInFlight && rolloverDue(session));
+}
+
 /** Blobs are keyed by content, so a page that an earlier run stored costs nothing again. */
 function paginate(messages: Message[]): { pages: Message[][]; total: number } {
   const pages: Message[][] = [];

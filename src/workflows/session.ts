@@ -8,7 +8,7 @@ import {
 } from '@temporalio/workflow';
 import { STORE_MEMO, type Outcome } from '../core/protocol.js';
 import { noUsage } from '../core/usage.js';
-import { runBackground } from './background.js';
+import { owesReport, runBackground } from './background.js';
 import { inline } from './converter.js';
 import { dispatch } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
@@ -43,12 +43,13 @@ export async function agentSession(start?: unknown, ...pages: unknown[]): Promis
 async function run(session: LiveSession): Promise<void> {
   const { state } = session;
   const mayClose = () => state.closing || state.closeWhenIdle || !!state.problem;
-  const isSettled = () => !state.journal.length && !session.repliesInFlight && !state.notices.length;
+  const isSettled = () =>
+    !state.journal.length && !session.messagesInFlight && !state.notices.length && !owesReport(session);
   for (;;) {
     const operation = state.queue[0];
     session.closed &&= !operation;
     if (rolloverDue(session)) {
-      await condition(() => !session.repliesInFlight);
+      await condition(() => !session.messagesInFlight);
       await rollOver(session);
     } else if (!state.opened) await open(session);
     else if (operation) await perform(session, operation);
@@ -66,7 +67,10 @@ async function open(session: LiveSession): Promise<void> {
   const { state } = session;
   const input = { session: session.ref, startedAt: workflowInfo().startTime.getTime() };
   const opening = await dispatch(session, 'openSession', input, { needs: 'agent', summary: 'Open the session' });
-  if (!opening.done) return;
+  if (!opening.done) {
+    if (opening.failure) throw ApplicationFailure.nonRetryable(opening.failure.message, opening.failure.code);
+    return;
+  }
   const { messages, revived, problem, storeId, ...stored } = opening.value;
   upsertMemo({ [STORE_MEMO]: storeId });
   Object.assign(state, stored, { opened: true, hasOlderOutcomes: revived });

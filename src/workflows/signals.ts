@@ -2,9 +2,11 @@ import { defineSignal, setDefaultSignalHandler, setHandler, uuid4, workflowInfo 
 import { canonicalJson, fingerprint, isRecord, type Json } from '../core/json.js';
 import { idProblem, LIMITS } from '../core/limits.js';
 import type { Failure } from '../core/protocol.js';
-import { isReplyTarget, parseSend } from '../core/requests.js';
+import { isReplyTarget, parseDecision, parseSend } from '../core/requests.js';
 import { oneLine } from '../core/text.js';
 import { noUsage } from '../core/usage.js';
+import { decide } from './approvals.js';
+import { takeReport, type ChildReport } from './children.js';
 import { UNDECODABLE } from './converter.js';
 import type { LiveSession } from './live-session.js';
 import { sendReplies } from './reply.js';
@@ -23,7 +25,14 @@ function isKnown(session: LiveSession, id: string | undefined): boolean {
 
 function enqueue(session: LiveSession, operation: Operation): string | void {
   const { queue } = session.state;
-  if (queue.length <= LIMITS.queuedOperations) return void queue.push(operation);
+  // A steer goes ahead of the waiting sends, also if it becomes one.
+  const place = operation.steers
+    ? Math.max(
+        0,
+        queue.findLastIndex(({ steers }) => steers),
+      ) + 1
+    : queue.length;
+  if (queue.length <= LIMITS.queuedOperations) return void queue.splice(place, 0, operation);
   const message = `The session already has ${LIMITS.queuedOperations} queued operations.`;
   session.reject(operation, { kind: 'model', code: 'queue_full', message });
   return message;
@@ -51,7 +60,7 @@ function attach({ state }: LiveSession, { host }: Fields): string | void {
   state.host = host;
 }
 
-export function send(session: LiveSession, fields: Fields): string | void {
+export function send(session: LiveSession, fields: Fields, steers?: true): string | void {
   const id = fields.id ?? uuid4();
   const replyTo = isReplyTarget(fields.replyTo) ? [fields.replyTo] : [];
   const refuse = (message: string) => session.turnAway({ id, replyTo }, message);
@@ -72,7 +81,30 @@ export function send(session: LiveSession, fields: Fields): string | void {
   }
   const deadline = request.timeout && Date.now() + request.timeout;
   const mayRepeat = !!fields.id && fields.generatedId !== true;
-  return enqueue(session, { type: 'send', id, request, replyTo, fingerprint: print, mayRepeat, deadline });
+  return enqueue(session, { type: 'send', id, request, replyTo, fingerprint: print, mayRepeat, deadline, steers });
+}
+
+function steer(session: LiveSession, { message, id, generatedId, host }: Fields): string | void {
+  return send(session, { message, id, generatedId, host }, true);
+}
+
+/** Here `id` names the approval, and `ack` the outcome that says whether it was pending. */
+function approve(session: LiveSession, fields: Fields): string | void {
+  const decision = parseDecision(fields);
+  const ack = idProblem(fields.ack) ? undefined : (fields.ack as string);
+  if (isKnown(session, ack)) return;
+  const decided = typeof decision !== 'string' && decide(session, fields.id ?? '', decision);
+  answer(session, ack, decided);
+  if (!decided) return typeof decision === 'string' ? decision : `no approval "${fields.id}" is pending`;
+}
+
+function report(session: LiveSession, fields: Fields): string | void {
+  const { approvals, outcome = { usage: noUsage(), ok: true } } = fields;
+  const isOutcome = isRecord(outcome) && isRecord(outcome.usage) && (outcome.ok === true || isRecord(outcome.error));
+  const isApproval = (approval: unknown) => isRecord(approval) && isRecord(approval.input);
+  if (!isOutcome || !Array.isArray(approvals) || !approvals.every(isApproval))
+    return 'it is not a report of a sub-agent';
+  takeReport(session, fields as unknown as ChildReport);
 }
 
 function stop(session: LiveSession, { id, turn }: Fields): void {
@@ -124,18 +156,21 @@ const once =
 
 const SIGNALS: Record<string, [Handler, description: string]> = {
   send: [send, 'Queue a message: a JSON string, or { "message": "…", "id": "…" }.'],
+  steer: [steer, 'Add a message to the active turn at its next step: a JSON string, or { "message": "…" }.'],
+  approve: [approve, 'Answer a pending approval: { "id": "…", "approved": true }, and optionally "reason" or "input".'],
   stop: [once(stop), 'End the active turn after its current tool calls. Needs no argument.'],
   cancel: [cancel, 'Abort the active turn at once, or the operation { "id": "…" }.'],
   clear: [once(clear), 'Drop everything that waits in the queue. Needs no argument.'],
   compact: [once(compact), 'Compact the conversation after the queued work. Needs no argument.'],
   checkpoint: [once(checkpoint), 'Mark a place in the queue for the snapshot query: { "id": "…" }.'],
   close: [once(close), 'End this workflow when its queue is empty. The next send revives the session.'],
+  report: [report, 'Used by sub-agents: their pending approvals and their result.'],
   attach: [attach, "Used by the library: moves an inline agent's work to another process."],
 };
 
 function receive(session: LiveSession, name: string, handler: Handler, input: unknown): string | void {
   if (input === UNDECODABLE) return 'the argument is not valid JSON';
-  const fields = name === 'send' && typeof input === 'string' ? { message: input } : (input ?? {});
+  const fields = ['send', 'steer'].includes(name) && typeof input === 'string' ? { message: input } : (input ?? {});
   if (!isRecord(fields)) return 'the argument must be a JSON object';
   const id = fields.id ?? undefined;
   const problem = id !== undefined && idProblem(id);

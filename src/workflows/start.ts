@@ -2,6 +2,7 @@ import { ApplicationFailure, workflowInfo } from '@temporalio/workflow';
 import { isRecord, type Json } from '../core/json.js';
 import { idProblem, LIMITS } from '../core/limits.js';
 import { sizeProblem } from '../core/requests.js';
+import type { ChildStart } from './children.js';
 import { LiveSession } from './live-session.js';
 import { send } from './signals.js';
 import { initialState } from './state.js';
@@ -35,5 +36,9 @@ function applyStart(session: LiveSession, start: unknown): string | void {
     sizeProblem(params, LIMITS.params, '"params"');
   if (state.problem) return state.problem;
   state.identity = { agent: definition ? DEFINED_AGENT : (agent as string), params: params as Json, definition };
+  if (isRecord(fields.subAgent) && workflowInfo().parent) {
+    const { link, identity, host } = fields.subAgent as unknown as ChildStart;
+    Object.assign(state, { link, host, identity: { ...identity, parent: workflowInfo().parent!.workflowId } });
+  }
   if ('message' in fields) return invalidId('"id"', id) || send(session, { ...fields, id: id as string });
 }

@@ -2,8 +2,18 @@ import { workflowInfo } from '@temporalio/workflow';
 import type { CompactionTrigger } from '../core/compaction.js';
 import type { JournalEntry, SessionIdentity } from '../core/journal.js';
 import type { Json } from '../core/json.js';
-import type { Failure, OutcomeRecord, ReplyTarget, SendRequest, SessionStatus, StopReason } from '../core/protocol.js';
-import type { CallResult, Listener, ModelReply, Notice } from '../core/steps.js';
+import type {
+  Decision,
+  Failure,
+  Outcome,
+  OutcomeRecord,
+  PendingApproval,
+  ReplyTarget,
+  SendRequest,
+  SessionStatus,
+  StopReason,
+} from '../core/protocol.js';
+import type { AgentFacts, CallResult, ModelReply, Notice } from '../core/steps.js';
 import { noUsage, type Stats } from '../core/usage.js';
 
 /** Raise this, and migrate in `restore`, when a running workflow's state would no longer be read correctly. */
@@ -19,13 +29,42 @@ export interface Operation {
   /** The caller chose the id, so an earlier send may have had it. */
   mayRepeat?: boolean;
   deadline?: number;
+  /** The active turn takes this message at its next step, if it has one. */
+  steers?: boolean;
   stopping?: boolean;
   abort?: Failure;
 }
 
 export type Ending = { stopReason?: StopReason } & ({ response: Json } | { error: Failure });
 
+/** A sub-agent's place in its tree. `allowance` is how many more may run below it at a time. */
+export interface Link {
+  depth: number;
+  allowance: number;
+}
+
+export interface Child {
+  id: string;
+  /** What it has been told. */
+  host?: string;
+  stopped?: boolean;
+  decided: string[];
+  /** What it has reported. */
+  paused: boolean;
+  outcome?: Outcome;
+}
+
+/** How far a call has come that takes more than one activity. */
+export interface CallProgress {
+  /** Its own approval, or those of its sub-agent. */
+  pending?: PendingApproval[];
+  decision?: Decision;
+  wakeAt?: number;
+  child?: Child;
+}
+
 export interface Batch {
+  progress: Record<number, CallProgress>;
   reply: ModelReply;
   results: (CallResult | null)[];
   /** Local activities have had their one chance. */
@@ -36,6 +75,7 @@ export interface Batch {
 export interface TurnState {
   startedAt: number;
   stepsTaken: number;
+  workedMs: number;
   usage: Stats;
   lastText: string;
   /** The step that has been dispatched and not yet committed. */
@@ -51,8 +91,13 @@ export interface SessionState {
   incarnation: string;
   identity: SessionIdentity;
   host?: string;
-  model?: string;
-  listeners?: Listener[];
+  facts: AgentFacts;
+  link?: Link;
+  /** What the parent was told last. */
+  reported?: string;
+  /** For the time budget. */
+  workedMs: number;
+  workingSince?: number;
   /** What hooks have not yet heard of. */
   notices: Notice[];
   opened: boolean;
@@ -81,6 +126,8 @@ export function initialState(): SessionState {
     version: STATE_VERSION,
     incarnation: workflowInfo().runId,
     identity: {},
+    facts: {},
+    workedMs: 0,
     notices: [],
     opened: false,
     closeWhenIdle: false,

@@ -1,14 +1,16 @@
-import { LIMITS } from '../core/limits.js';
-import { textOf, type ToolError, type UserMessage } from '../core/messages.js';
+import { textOf, type UserMessage } from '../core/messages.js';
 import { withOutputInstruction } from '../core/output.js';
-import type { Failure, Outcome } from '../core/protocol.js';
-import { guardedPartsOf } from '../core/requests.js';
+import type { Outcome } from '../core/protocol.js';
 import type { ModelReply, StreamInput } from '../core/steps.js';
 import { noUsage } from '../core/usage.js';
-import { commitBatch, fatalFailureOf, isFinished, runCalls } from './batch.js';
+import { admit } from './admission.js';
+import { answerInterrupted, answerRest, commitBatch, fatalFailureOf, runCalls } from './batch.js';
+import { cancelChildren, childrenEnded } from './children.js';
 import { dispatch, type DispatchOptions } from './dispatch.js';
+import { earlyEnding, endingOf, outOfSteps } from './endings.js';
 import type { LiveSession } from './live-session.js';
 import type { Batch, Ending, Operation, TurnState } from './state.js';
+import { OUT_OF_TIME, timeLeft } from './time-budget.js';
 
 /** Moves the active operation on by at most one round of activities. The state alone says what is next. */
 export async function advance(session: LiveSession, operation: Operation): Promise<void> {
@@ -19,7 +21,9 @@ export async function advance(session: LiveSession, operation: Operation): Promi
   if (turn.batch) return finishBatch(session, operation, turn, turn.batch);
   if (operation.stopping) return interrupt(session, operation, turn);
   if (turn.compaction) return compact(session, operation, turn);
-  return askModel(session, operation, turn);
+  // Only between steps: a step that is being retried must see the conversation that it began with.
+  const steer = turn.stepsTaken && turn.step === undefined && session.state.queue.slice(1).find(({ steers }) => steers);
+  return steer ? takeSteer(session, operation, steer) : askModel(session, operation, turn);
 }
 
 async function begin(session: LiveSession, operation: Operation): Promise<void> {
@@ -34,32 +38,25 @@ async function begin(session: LiveSession, operation: Operation): Promise<void> 
   if (message) session.append(message);
   session.record({ type: 'turn', turnId: id, at, fingerprint, message });
   operation.request = { ...request, message: undefined, metadata: undefined };
+  operation.steers = undefined;
   const compaction = operation.type === 'compact' ? 'manual' : undefined;
-  session.state.turn = { startedAt: at, stepsTaken: 0, usage: noUsage(), lastText: '', compacted: [], compaction };
+  session.state.turn = {
+    startedAt: at,
+    stepsTaken: 0,
+    workedMs: 0,
+    usage: noUsage(),
+    lastText: '',
+    compacted: [],
+    compaction,
+  };
 }
 
-/** Most sends need no check. The rest cost one activity, before anything is committed. */
-async function admit(session: LiveSession, operation: Operation): Promise<boolean> {
-  const { id, request = {} } = operation;
-  const { seal, schema, options, message = '' } = request;
-  const guarded = guardedPartsOf({ message, options });
-  if (!guarded && !schema && !(operation.mayRepeat && session.state.hasOlderOutcomes)) return true;
-  const checked = await dispatch(
-    session,
-    'admitSend',
-    { session: session.ref, id, guarded, seal, schema },
-    { needs: 'agent', summary: `Check send ${id}`, abandonIf: () => !!operation.abort },
-  );
-  if (operation.abort) return false;
-  const { known, problem } = checked.done ? checked.value : { problem: checked.failure?.message };
-  if (known) {
-    const repeats = known.fingerprint === operation.fingerprint;
-    session.remember(repeats ? operation : { id }, known);
-    if (!repeats) session.turnAway(operation, `id "${id}" was used for something else`);
-  } else if (problem) {
-    session.turnAway(operation, problem);
-  }
-  return checked.done && !known && !problem;
+async function takeSteer(session: LiveSession, operation: Operation, steer: Operation): Promise<void> {
+  if (!(await admit(session, steer))) return;
+  const message: UserMessage = { role: 'user', id: `${steer.id}.user`, content: steer.request!.message! };
+  session.append(message);
+  session.record({ type: 'steer', message });
+  session.settle(steer, { ok: true, response: { joined: operation.id }, usage: noUsage() });
 }
 
 function streamInput(session: LiveSession, operation: Operation): StreamInput {
@@ -85,75 +82,47 @@ function streamOptions(operation: Operation, summary: string): DispatchOptions {
 }
 
 async function askModel(session: LiveSession, operation: Operation, turn: TurnState): Promise<void> {
+  if (timeLeft(session) <= 0) return void (operation.abort = OUT_OF_TIME);
   const { stepsTaken, compacted } = turn;
   const { options, schema } = operation.request!;
   const asked = await dispatch(
     session,
     'modelStep',
     { ...streamInput(session, operation), stepsTaken, compacted, options, schema },
-    streamOptions(operation, `Step ${stepsTaken + 1}: ${session.state.model ?? 'model'}`),
+    streamOptions(operation, `Step ${stepsTaken + 1}: ${session.state.facts.model ?? 'model'}`),
   );
-  if (asked.done && asked.value.type === 'reply') return takeReply(session, turn, asked.value);
+  if (asked.done && asked.value.type === 'reply') return takeReply(session, operation, turn, asked.value);
   if (asked.done && asked.value.type === 'compact') turn.compaction = asked.value.trigger;
   else if (!asked.done && asked.failure) turn.ending = { error: asked.failure, stopReason: 'error' };
   else return;
   session.commitStep();
 }
 
-function takeReply(session: LiveSession, turn: TurnState, reply: ModelReply): void {
+function takeReply(session: LiveSession, operation: Operation, turn: TurnState, reply: ModelReply): void {
   const { message, calls } = reply;
   session.spend(reply.usage);
-  session.state.model = message.model;
-  session.state.listeners = reply.listeners;
+  session.state.facts = reply.facts;
+  session.state.identity.machine ??= reply.machine;
   turn.stepsTaken++;
   turn.compacted = [];
   turn.lastText = textOf(message.content);
-  const batch = { reply, results: calls.map(() => null) };
+  const batch: Batch = { reply, progress: {}, results: calls.map(() => null) };
   if (message.finishReason === 'tool_use') {
     turn.batch = batch;
     return;
   }
   const why = `The reply ended with ${message.finishReason}, so this call was not run.`;
-  commitBatch(session, batch, () => ({ type: 'not_run', message: why }));
+  answerRest(session, operation, batch, () => ({ type: 'not_run', message: why }));
+  commitBatch(session, batch);
   turn.ending = endingOf(reply, turn);
   if (reply.compactAfter && turn.ending && 'response' in turn.ending) turn.compaction = 'afterTurn';
 }
 
-const outOfSteps = (turn: TurnState): Ending => ({
-  error: {
-    kind: 'model',
-    code: 'max_steps',
-    message: `The turn used all of its ${turn.stepsTaken} steps. Raise maxSteps, or send again to carry on.`,
-  },
-});
-
-function endingOf(reply: ModelReply, turn: TurnState): Ending | undefined {
-  const { output, detail } = reply;
-  const stopReason = reply.message.finishReason ?? 'error';
-  if (stopReason === 'pause_turn') return reply.lastStep ? outOfSteps(turn) : undefined;
-  if (stopReason === 'refusal') return { response: turn.lastText, stopReason };
-  if (stopReason !== 'end_turn') {
-    const code = stopReason === 'context_window_exceeded' ? 'context_overflow' : stopReason;
-    const hint = stopReason === 'max_tokens' ? ' Raise maxOutputTokens.' : '';
-    const message = `The model's reply ended early (${detail ?? stopReason}).${hint}`;
-    return { error: { kind: 'model', code, message }, stopReason };
-  }
-  if (output && 'problem' in output) return { error: parseFailure(output.problem), stopReason };
-  return { response: output ? output.value : turn.lastText, stopReason };
-}
-
-const parseFailure = (message: string): Failure => ({ kind: 'parse', code: 'invalid_output', message });
-
 async function finishBatch(session: LiveSession, operation: Operation, turn: TurnState, batch: Batch): Promise<void> {
   await runCalls(session, operation, batch);
-  // Interrupting asks the ledger about calls that were left running, which a plain commit would call unstarted.
+  if (batch.results.includes(null)) return;
   const fatal = fatalFailureOf(batch);
-  if (!isFinished(batch)) {
-    operation.abort ??= fatal;
-    return;
-  }
-  const limit = `Only the first ${LIMITS.callsPerReply} calls of a reply are run. Make this one again.`;
-  commitBatch(session, batch, () => ({ type: 'too_many_calls', message: limit }));
+  commitBatch(session, batch);
   if (fatal) turn.ending = { error: fatal };
   else if (batch.reply.lastStep && !operation.stopping) turn.ending = outOfSteps(turn);
 }
@@ -182,16 +151,10 @@ async function compact(session: LiveSession, operation: Operation, turn: TurnSta
   if (tried.done && !compacted) session.refuse('compact', 'this agent has no compaction: call setCompaction()');
 }
 
-const interrupted = (started: boolean): ToolError => ({
-  type: 'interrupted',
-  message: started
-    ? 'The call was interrupted while it ran. It may or may not have taken effect.'
-    : 'The turn ended before this call was run.',
-});
-
 /** Ends the turn early, keeping what the open step had streamed or finished. */
 async function interrupt(session: LiveSession, operation: Operation, turn: TurnState): Promise<void> {
   const { step, batch } = turn;
+  if (batch) cancelChildren(session, batch);
   if (step !== undefined) {
     const input = { session: session.ref, turnId: operation.id, step, streaming: !batch && !turn.compaction };
     const asked = await dispatch(
@@ -203,8 +166,9 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
     if (!asked.done) return;
     const { content, calls } = asked.value;
     if (batch) {
-      batch.results = batch.results.map((called, position) => called ?? calls[position] ?? null);
-      commitBatch(session, batch, (position) => interrupted(position in calls));
+      await childrenEnded(batch);
+      answerInterrupted(session, operation, batch, calls);
+      commitBatch(session, batch);
     } else if (content.length) {
       turn.lastText = textOf(content);
       session.commitStep({ role: 'assistant', id: `${operation.id}.${step}`, content, finishReason: 'cancelled' });
@@ -214,14 +178,8 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
   turn.ending ??= earlyEnding(operation, turn);
 }
 
-function earlyEnding({ abort, request }: Operation, turn: TurnState): Ending {
-  if (abort) return { error: abort, stopReason: abort.kind === 'abort' ? 'cancelled' : undefined };
-  if (request?.schema) return { error: parseFailure('The turn was stopped before its answer.'), stopReason: 'stopped' };
-  return { response: turn.lastText, stopReason: 'stopped' };
-}
-
 async function end(session: LiveSession, operation: Operation, turn: TurnState, ending: Ending): Promise<void> {
-  const listeners = (operation.type === 'send' && session.state.listeners) || [];
+  const listeners = (operation.type === 'send' && session.state.facts.listeners) || [];
   if (listeners.includes('contextStore')) {
     const input = { session: session.ref, journal: session.carryJournal() };
     const updated = await dispatch(session, 'updateContextStore', input, {

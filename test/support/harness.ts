@@ -106,3 +106,9 @@ export const scriptedConfig = (script, config = {}) => ({
   model: 'scripted',
   ...config,
 });
+
+/** Waits until a session has this many pending approvals, and returns them. */
+export async function pendingOf(session, count = 1) {
+  await expect.poll(async () => (await session.status()).pendingApprovals).toHaveLength(count);
+  return (await session.status()).pendingApprovals;
+}

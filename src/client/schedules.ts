@@ -1,0 +1,120 @@
+import { toMilliseconds, type Duration } from '../core/duration.js';
+import { LonghaulError, messageOf } from '../core/errors.js';
+import type { Json } from '../core/json.js';
+import { WORKFLOW_TYPE } from '../core/protocol.js';
+import { parseSend } from '../core/requests.js';
+import { oneLine } from '../core/text.js';
+import type { Backend } from './connection.js';
+import { keepAlive } from './keep-alive.js';
+
+export interface ScheduleOptions {
+  id: string;
+  agent: string;
+  message: string;
+  params?: Json;
+  /** Give one of these two. */
+  every?: Duration;
+  cron?: string;
+  /** For `cron`: an IANA name. The default is UTC. */
+  timezone?: string;
+}
+
+export interface ScheduleSummary {
+  id: string;
+  agent: string;
+  message: string;
+  when: string;
+  nextRun?: string;
+}
+
+const MAX_ID_LENGTH = 150;
+
+/** Recurring runs, on Temporal Schedules. Each firing is a new session, and one is skipped while the last still runs. */
+export class Schedules {
+  readonly #backend: Backend;
+
+  /** @internal */
+  constructor(backend: Backend) {
+    this.#backend = backend;
+  }
+
+  async create({ id, agent, message, params, every, cron, timezone }: ScheduleOptions): Promise<void> {
+    const send = parseSend({ message, id });
+    const problem =
+      (typeof send === 'string' && send) ||
+      (!(id?.length <= MAX_ID_LENGTH) && `"id" must have 1 to ${MAX_ID_LENGTH} characters`) ||
+      (!agent && '"agent" is missing') ||
+      ((every === undefined) === (cron === undefined) && 'give either "every" or "cron"');
+    if (problem) throw new LonghaulError('INVALID_OPTION', `Cannot schedule: ${problem}.`);
+    const spec =
+      cron === undefined
+        ? { intervals: [{ every: toMilliseconds(every!, '"every"') }] }
+        : { cronExpressions: [cron], timezone };
+    await this.#call(id, (schedules) =>
+      schedules.create({
+        scheduleId: id,
+        spec,
+        // After a closed laptop, one late run is wanted, and not one for each that was missed.
+        policies: { overlap: 'SKIP', catchupWindow: '1 day' },
+        memo: {
+          longhaul: {
+            agent,
+            message: oneLine(message),
+            when: cron ?? `every ${every}`,
+            taskQueue: this.#backend.settings.taskQueue,
+          },
+        },
+        action: {
+          type: 'startWorkflow',
+          workflowType: WORKFLOW_TYPE,
+          workflowId: id,
+          taskQueue: this.#backend.settings.taskQueue,
+          workflowTaskTimeout: '3s',
+          args: [{ agent, message, params, closeWhenIdle: true }],
+        },
+      }),
+    );
+  }
+
+  /** A change can take a few seconds to show here. */
+  list(): Promise<ScheduleSummary[]> {
+    return this.#call('', async (schedules) => {
+      const found: ScheduleSummary[] = [];
+      for await (const { scheduleId, memo, info } of schedules.list()) {
+        const { taskQueue, ...ours } = (memo?.longhaul ?? {}) as Pick<ScheduleSummary, 'agent' | 'message' | 'when'> & {
+          taskQueue?: string;
+        };
+        if (taskQueue === this.#backend.settings.taskQueue)
+          found.push({ id: scheduleId, ...ours, nextRun: info.nextActionTimes[0]?.toISOString() });
+      }
+      return found;
+    });
+  }
+
+  /** Sessions that it has started go on. */
+  delete(id: string): Promise<void> {
+    return this.#call(id, async (schedules) => {
+      const handle = schedules.getHandle(id);
+      if ((await handle.describe()).action.workflowType !== WORKFLOW_TYPE)
+        throw new Error("it is not one of Longhaul's");
+      await handle.delete();
+    });
+  }
+
+  #call<T>(
+    id: string,
+    action: (schedules: Awaited<ReturnType<Backend['temporal']>>['schedule']) => Promise<T>,
+  ): Promise<T> {
+    return keepAlive(async () =>
+      action((await this.#backend.temporal()).schedule).catch((error: Error) => {
+        if (error.name === 'ScheduleAlreadyRunning')
+          throw new LonghaulError('SCHEDULE_EXISTS', `Schedule "${id}" already exists.`);
+        if (error.name === 'ScheduleNotFoundError')
+          throw new LonghaulError('NOT_FOUND', `There is no schedule "${id}".`);
+        throw new LonghaulError('INVALID_OPTION', `Schedule "${id}": ${oneLine(messageOf(error.cause ?? error))}`, {
+          cause: error,
+        });
+      }),
+    );
+  }
+}

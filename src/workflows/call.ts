@@ -1,0 +1,150 @@
+import { condition, scheduleLocalActivity } from '@temporalio/workflow';
+import { errorResult, type ToolError } from '../core/messages.js';
+import type { Outcome } from '../core/protocol.js';
+import type { CallInput, CallResult } from '../core/steps.js';
+import type { Stats } from '../core/usage.js';
+import { decide, requestApproval, withdraw } from './approvals.js';
+import { awaitChild, linkFor, spawn } from './children.js';
+import { dispatch, summarise } from './dispatch.js';
+import type { LiveSession } from './live-session.js';
+import { mayRollOver } from './rollover.js';
+import type { Batch, CallProgress, Operation } from './state.js';
+
+/** Covers the time that an attempt spends outside the tool, whose own timeout the activity enforces. */
+const TIMEOUT_MARGIN_MS = 60_000;
+
+/** One call of the active batch. */
+export interface Call {
+  session: LiveSession;
+  operation: Operation;
+  batch: Batch;
+  input: CallInput;
+  progress: CallProgress;
+}
+
+type Answer = { content: string } | { error: ToolError };
+
+/** Gives a call a result that the workflow itself has made. */
+export function answerCall({ session, batch, input, progress }: Call, answer: Answer, usage?: Stats): void {
+  const {
+    call,
+    position,
+    plan: { partId },
+  } = input;
+  withdraw(session, partId, progress);
+  if ('error' in answer) session.emit({ type: 'action:error', partId, ...answer });
+  else session.emit({ type: 'action:complete', partId, result: { type: 'success', ...answer } });
+  const result = 'error' in answer ? errorResult(call, answer.error) : { id: call.id, name: call.name, ...answer };
+  batch.results[position] = { result, usage };
+}
+
+/** Waits in the workflow, holding no worker. Returns false if it was cut short by anything but the clock. */
+async function reaches(time: number | undefined, summary: string, call: Call, isOver: () => boolean): Promise<boolean> {
+  const { session, operation } = call;
+  const ends = () => isOver() || !!operation.stopping || !!operation.abort || mayRollOver(session);
+  if (time !== undefined)
+    return !(await condition(ends, Math.max(1, time - Date.now()), { summary: summarise(summary) }));
+  await condition(ends);
+  return false;
+}
+
+export async function awaitApproval(call: Call): Promise<void> {
+  const { session, operation, input, progress } = call;
+  if (!progress.decision && !operation.stopping) {
+    const { id, deadline } = (progress.pending ??= [requestApproval(session, input)])[0]!;
+    const summary = `Approval deadline: ${input.call.name}`;
+    const expired = await reaches(
+      deadline ? Date.parse(deadline) : undefined,
+      summary,
+      call,
+      () => !!progress.decision,
+    );
+    if (expired) decide(session, id, { approved: false, reason: 'Nobody answered before the deadline.' });
+  }
+  const { approved, reason } = progress.decision ?? {};
+  if (approved === false)
+    answerCall(call, { error: { type: 'denied', message: `The call was not approved.${reason ? ` ${reason}` : ''}` } });
+  else if (!approved && operation.stopping)
+    answerCall(call, {
+      error: { type: 'interrupted', message: 'The turn was stopped before this call was approved.' },
+    });
+}
+
+/** A stop or a steer ends a sleep early: whoever sent it does not expect to wait days. */
+export async function awaitWaking(call: Call): Promise<void> {
+  const { session, operation, progress } = call;
+  const isSteered = () => session.state.queue.some(({ steers }) => steers);
+  const until = new Date(progress.wakeAt!).toISOString();
+  if (await reaches(progress.wakeAt, `Sleep until ${until}`, call, isSteered))
+    answerCall(call, { content: `Slept until ${until}.` });
+  else if (operation.stopping || isSteered())
+    answerCall(call, { content: `Woken early, at ${new Date().toISOString()}.` });
+}
+
+export function answerWithOutcome(call: Call, { ok, response, error, stopReason, usage }: Outcome): void {
+  const content = `${response as string}${stopReason === 'stopped' ? '\n[The sub-agent was stopped before it had finished.]' : ''}`;
+  const type = error?.kind === 'abort' ? 'interrupted' : 'sub_agent';
+  answerCall(call, ok ? { content } : { error: { type, message: error.message } }, usage);
+}
+
+export async function awaitSubAgent(call: Call): Promise<void> {
+  const outcome = await awaitChild(call.session, call.operation, call.progress.child!);
+  if (outcome) answerWithOutcome(call, outcome);
+}
+
+const describe = ({ call }: CallInput) => `${call.name} ${JSON.stringify(call.parameters)}`;
+
+export async function runOnWorker(call: Call): Promise<void> {
+  const {
+    session,
+    operation,
+    progress: { decision },
+  } = call;
+  const parameters = decision?.input ?? call.input.call.parameters;
+  const input = {
+    ...call.input,
+    call: { ...call.input.call, parameters },
+    approval: decision && { reason: decision.reason, edited: !!decision.input },
+  };
+  const called = await dispatch(session, 'callTool', input, {
+    needs: input.plan.pinned ? 'machine' : 'agent',
+    summary: describe(input),
+    startToCloseTimeout: input.plan.timeout + TIMEOUT_MARGIN_MS,
+    heartbeatTimeout: '4s',
+    finishesBeforeMoving: true,
+    abandonIf: () => !!operation.abort,
+  });
+  if (called.done) return take(call, called.value);
+  // The worker cannot run this agent at all. The ledger may still know more, so the step is interrupted.
+  operation.abort ??= called.failure;
+}
+
+export async function runLocally(call: Call): Promise<void> {
+  const options = {
+    summary: summarise(describe(call.input)),
+    startToCloseTimeout: '3s',
+    retry: { maximumAttempts: 1 },
+  } as const;
+  const called = await scheduleLocalActivity<CallResult | null>('callToolLocally', [call.input], options).catch(
+    () => null,
+  );
+  if (called) await take(call, called);
+}
+
+async function take(call: Call, called: CallResult): Promise<void> {
+  const { session, batch, input, progress } = call;
+  const { deferred } = called;
+  if (!deferred) batch.results[input.position] = called;
+  else if (deferred.type === 'sleep') {
+    progress.wakeAt = Date.now() + deferred.ms;
+    session.emit({
+      type: 'action:progress',
+      partId: input.plan.partId,
+      chunk: `Sleeping until ${new Date(progress.wakeAt).toISOString()}`,
+    });
+  } else {
+    const link = linkFor(session, batch, input.position);
+    if (typeof link === 'string') answerCall(call, { error: { type: 'too_many_sub_agents', message: link } });
+    else await spawn(session, input, deferred, link, progress);
+  }
+}
