@@ -1,70 +1,110 @@
 import { fstatSync } from 'node:fs';
-import type { SessionEvent } from '../core/events.js';
+import type { TurnEvent } from '../core/events.js';
 import { textOf } from '../core/messages.js';
 import { oneLine } from '../core/text.js';
-import { note, plain } from './terminal.js';
+import { ProgressLine } from './progress.js';
+import { formatDuration, plain, styled, type Style } from './terminal.js';
 
-/** Shows a session's events: the answer on standard output, everything else on standard error. */
+export interface PrinterOptions {
+  /** `live`: the answer on standard output, the rest on standard error. `notes`: no answer. `record`: all on standard output. */
+  mode: 'live' | 'notes' | 'record';
+  showsUser?: boolean;
+}
+
 export class Printer {
+  readonly progress = new ProgressLine();
+  readonly #options: PrinterOptions;
   readonly #toolNames = new Map<string, string>();
-  /** Nobody watches a file, so it gets each step's text only when that step is committed. */
-  readonly #holdsText = fstatSync(1).isFile();
-  /** The text of the step under way, by part. */
+  /** Nobody watches a file or a record, so it gets a reply's text only when that can no longer be void. */
+  readonly #holdsText: boolean;
+  /** The text of the reply under way, by part. */
   readonly #texts = new Map<string, string>();
   #midLine = false;
 
-  readonly print = (event: SessionEvent): void => {
+  constructor(options: PrinterOptions) {
+    this.#options = options;
+    this.#holdsText = options.mode === 'record' || fstatSync(1).isFile();
+  }
+
+  get isMidLine(): boolean {
+    return this.#midLine && process.stdout.isTTY;
+  }
+
+  /** `path` names the calls whose sub-agents the event comes from. */
+  print(event: TurnEvent, path: string[] = []): void {
+    const key = [...path, 'partId' in event ? event.partId : ''].join();
+    const name = this.#toolNames.get(key) ?? 'tool';
+    const note = (line: string, style?: Style) => this.note('  '.repeat(path.length) + line, style);
+    this.progress.update(event, name, path.length);
     switch (event.type) {
+      case 'action:child-event':
+        return this.print(event.event, [...path, event.partId]);
+      case 'turn:user':
+        if (path.length || !this.#options.showsUser) return;
+        return note(
+          `> ${event.turn.parts.map((part) => (part.type === 'text' ? part.text : part.type === 'file' ? `[${part.file.name}]` : '')).join(' ')}`,
+          'yellow',
+        );
       case 'text:delta':
-        return this.#text(event.partId, plain(event.delta));
+        return void (path.length || this.#text(event.partId, plain(event.delta)));
       case 'part:start':
-        if (event.part.type === 'action') this.#toolNames.set(event.part.id, event.part.detail.name);
-        if (event.part.type === 'compaction') this.#note('Compacting the conversation…');
+        if (event.part.type === 'action') this.#toolNames.set([...path, event.part.id].join(), event.part.detail.name);
+        if (event.part.type === 'compaction') note('Compacting the conversation…');
+        if (event.part.type === 'steer') note(`> ${event.part.text}`, 'yellow');
         return;
       case 'action:running':
-        return this.#note(
-          `→ ${this.#nameOf(event)} ${oneLine(JSON.stringify(event.parameters ?? event.input ?? {}), 100)}`,
-        );
+        // A provider's own tool runs while its reply can still be lost.
+        if (event.parameters) this.flush();
+        return note(`→ ${name} ${oneLine(JSON.stringify(event.parameters ?? event.input ?? {}), 100)}`);
       case 'action:complete':
-        return this.#note(`← ${this.#nameOf(event)} ${oneLine(textOf(event.result.content), 100)}`);
+        this.#toolNames.delete(key);
+        return note(`← ${name} ${oneLine(textOf(event.result.content), 100)}`);
       case 'action:error':
-        return this.#note(`✗ ${this.#nameOf(event)} ${oneLine(event.error.message)}`, 'yellow');
-      case 'step:reset':
-        return this.#reset(event);
+        this.flush();
+        return note(`✗ ${name} ${oneLine(event.error.message)}`, 'yellow');
+      case 'compaction:error':
+        return note(`Compaction failed: ${oneLine(event.error)}`, 'yellow');
+      case 'error':
+        return void (this.#options.showsUser && note(`Failed: ${event.error.message}`, 'red'));
+      case 'step:reset': {
+        const voided = path.length ? [] : event.partIds.filter((id) => this.#texts.delete(id));
+        if (voided.length && !this.#holdsText) this.#write(' [cut off: disregard]\n');
+        const wait = event.retryInMs ? ` in ${formatDuration(Math.max(1000, event.retryInMs))}` : '';
+        return void (event.retryInMs === undefined || note(`${event.reason} Trying again${wait}.`, 'yellow'));
+      }
+      case 'approval:requested':
       case 'step:end':
       case 'turn:end':
-        if (this.#holdsText) this.#write([...this.#texts.values()].join(''));
-        this.#texts.clear();
-        return this.endLine();
+        return void (path.length || this.flush());
     }
-  };
+  }
+
+  flush(): void {
+    if (this.#holdsText) this.#write([...this.#texts.values()].join(''));
+    this.#texts.clear();
+    this.endLine();
+  }
 
   endLine(): void {
+    this.progress.erase();
     if (this.#midLine) this.#write('\n');
   }
 
-  #nameOf = ({ partId }: { partId: string }) => this.#toolNames.get(partId) ?? 'tool';
+  note(line: string, style: Style = 'dim'): void {
+    const stream = this.#options.mode === 'record' ? process.stdout : process.stderr;
+    this.endLine();
+    stream.write(`${styled(line, style, stream)}\n`);
+  }
 
   #text(partId: string, text: string): void {
     this.#texts.set(partId, (this.#texts.get(partId) ?? '') + text);
     if (!this.#holdsText) this.#write(text);
   }
 
-  #reset({ partIds, reason, retryInMs }: Extract<SessionEvent, { type: 'step:reset' }>): void {
-    const voided = partIds.filter((id) => this.#texts.delete(id));
-    if (voided.length && !this.#holdsText) this.#write(' [cut off: disregard]\n');
-    if (retryInMs === undefined) return;
-    this.#note(`${reason} Trying again${retryInMs ? ` in ${Math.ceil(retryInMs / 1000)} s` : ''}.`, 'yellow');
-  }
-
   #write(text: string): void {
-    if (!text) return;
+    if (!text || this.#options.mode === 'notes') return;
+    this.progress.erase();
     process.stdout.write(text);
     this.#midLine = !text.endsWith('\n');
-  }
-
-  #note(...args: Parameters<typeof note>): void {
-    this.endLine();
-    note(...args);
   }
 }

@@ -1,34 +1,70 @@
-import { LonghaulError } from '../core/errors.js';
-import { promptCompactor } from '../core/prompt-compactor.js';
-import { Agent } from '../runtime/agent.js';
-import { Runtime } from '../runtime/runtime.js';
-import { chooseModel, type ModelOptions } from './models.js';
-import { Printer } from './printer.js';
-import { note, shellWord } from './terminal.js';
+import { randomBytes } from 'node:crypto';
+import { createInterface } from 'node:readline/promises';
+import { LonghaulError, messageOf } from '../core/errors.js';
+import { prompt } from './approvals.js';
+import { startBackgroundHost } from './background.js';
+import { hostSession } from './hosting.js';
+import { readMessage } from './input.js';
+import { carryOnCommand, chooseAgent, noSuchSession, projectRuntime, type AdHocAgent } from './project.js';
+import { note, printJson, shellWord } from './terminal.js';
+import { followTurns, pauseOnInterrupt } from './turns.js';
 
-export async function run(task: string | undefined, options: ModelOptions & { session?: string }): Promise<void> {
-  if (task === undefined && !options.session) {
+interface RunOptions extends AdHocAgent {
+  agent?: string;
+  session?: string;
+  file?: string[];
+  detach?: boolean;
+  json?: boolean;
+}
+
+async function findSession(options: RunOptions) {
+  const sessionId = options.session ?? `s-${randomBytes(5).toString('hex')}`;
+  const stored = await (await (await projectRuntime()).store()).session(sessionId);
+  return { sessionId, stored, choose: () => chooseAgent(sessionId, stored, options) };
+}
+
+export async function run(task: string | undefined, options: RunOptions): Promise<void> {
+  const message = await readMessage(task, options.file, !!options.session);
+  if (message === undefined && !options.session) {
     throw new LonghaulError('INVALID_OPTION', 'Give a task, as in: longhaul run "Explain durable execution".');
   }
-  const agent = new Agent({ ...chooseModel(options), sessionId: options.session });
-  agent.setCompaction(promptCompactor());
-  Runtime.for().onNotice = note;
-  const printer = new Printer();
-  agent.on(printer.print);
+  const { sessionId, stored, choose } = await findSession(options);
+  if (message === undefined && !stored) throw noSuchSession(sessionId);
+  const choice = await choose();
 
-  const flags = Object.entries({ model: options.model, 'base-url': options.baseUrl, session: agent.sessionId });
-  const again = flags.flatMap(([flag, value]) => (value ? `--${flag} ${shellWord(value)}` : [])).join(' ');
-  process.once('SIGINT', () => {
-    printer.endLine();
-    note(`Paused. To carry on: longhaul run ${again}`, 'yellow');
-    process.exit(130);
-  });
-
-  const handles = task === undefined ? await agent.resume() : [agent.send(task)];
-  if (!handles.length) note(`Session ${agent.sessionId} has nothing unfinished.`);
-  for (const { final } of handles) {
-    const { error } = await final;
-    if (error) throw new LonghaulError(error.code, error.message);
+  if (options.detach) {
+    await startBackgroundHost({ session: { id: sessionId, choice, message } });
+    if (options.json) return printJson({ sessionId });
+    console.log(sessionId);
+    return note(`Running in the background. Follow it with: longhaul watch ${shellWord(sessionId)}`);
   }
-  if (!options.session) note(`Session ${agent.sessionId}`);
+  pauseOnInterrupt(sessionId);
+  const session = await hostSession(sessionId, choice);
+  const turns = await followTurns(session, options, async () =>
+    message === undefined ? session.resume() : [session.send(message)],
+  );
+  if (!turns) note(`Nothing is unfinished. Read it with: longhaul show ${shellWord(sessionId)}`);
+  if (!options.session && !options.json) note(`Session ${sessionId}`);
+}
+
+async function* linesTyped(): AsyncGenerator<string> {
+  if (!process.stdin.isTTY) return yield* createInterface({ input: process.stdin });
+  for (let line; (line = await prompt('> ')) !== undefined;) yield line;
+}
+
+export async function chat(options: RunOptions): Promise<void> {
+  const { sessionId, stored, choose } = await findSession(options);
+  pauseOnInterrupt(sessionId);
+  const session = await hostSession(sessionId, await choose());
+  const report = (error: unknown) => {
+    note(messageOf(error), 'red');
+    process.exitCode = 1;
+  };
+  note(`Session ${sessionId}. /compact summarises it, and Ctrl-D leaves.`);
+  if (stored) await followTurns(session, {}, () => session.resume()).catch(report);
+  for await (const line of linesTyped()) {
+    if (line.trim() === '/compact') await session.compact().then(() => note('Compacted.'), report);
+    else if (line.trim()) await followTurns(session, {}, async () => [session.send(line)]).catch(report);
+  }
+  note(`To come back: ${carryOnCommand(sessionId).replace(' run ', ' chat ')}`);
 }

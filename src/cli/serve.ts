@@ -96,8 +96,6 @@ async function runGateway(options: ServeOptions, start: () => Promise<Behind>): 
     server.close().closeAllConnections();
     await behind?.stop();
   }
-  // The config may have opened pools or timers of its own.
-  process.exit(0);
 }
 
 export function serve(options: ServeOptions): Promise<void> {

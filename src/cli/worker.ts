@@ -57,6 +57,4 @@ export async function worker(options: WorkerOptions & MetricsOptions): Promise<v
   await stopping;
   note('Finishing the running calls. Signal again to stop at once.');
   await running.stop();
-  // The config may have opened pools or timers of its own.
-  process.exit(0);
 }

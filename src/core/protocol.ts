@@ -90,7 +90,8 @@ export interface OutcomeRecord {
 }
 
 /** `waiting` means that an approval is pending, whatever else is running. */
-export type SessionStateName = 'idle' | 'running' | 'compacting' | 'waiting' | 'sleeping' | 'closed';
+export const SESSION_STATES = ['idle', 'running', 'compacting', 'waiting', 'sleeping', 'closed'] as const;
+export type SessionStateName = (typeof SESSION_STATES)[number];
 
 export interface PendingApproval {
   id: string;
@@ -148,4 +149,5 @@ export interface SnapshotPage {
 export interface OperationList {
   pending: { id: string; type: 'send' | 'compact' | 'checkpoint'; fingerprint?: string }[];
   finished: string[];
+  host?: string;
 }

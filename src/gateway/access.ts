@@ -7,6 +7,10 @@ import { keepSecret } from '../core/secrets.js';
 export type GatewayAction =
   | 'send'
   | 'read'
+  | 'steer'
+  | 'approve'
+  | 'fork'
+  | 'schedule'
   | 'stop'
   | 'clear'
   | 'compact'
@@ -21,7 +25,7 @@ export type GatewayAction =
 export interface AccessRequest extends SessionOptions {
   /** Its body has been read. */
   request: Request;
-  /** Absent for `list`, `metrics` and `codec`, which reach every session. */
+  /** Absent for `list`, `schedule`, `metrics` and `codec`, which reach every session. */
   sessionId?: string;
   action: GatewayAction;
 }

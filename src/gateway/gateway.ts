@@ -4,7 +4,7 @@ import type { LonghaulClient } from '../client/connect.js';
 import { lazily } from '../client/connection.js';
 import { LonghaulError } from '../core/errors.js';
 import { idProblem } from '../core/limits.js';
-import { Access, type AccessOptions } from './access.js';
+import { Access, type AccessOptions, type GatewayAction } from './access.js';
 import { errorResponse, invalidRequest } from './errors.js';
 import { Holds } from './holds.js';
 import { readLimits, type GatewayLimits } from './limits.js';
@@ -14,6 +14,7 @@ import { readJson, validate, type Route, type Services } from './route.js';
 import { controlRoutes } from './routes/controls.js';
 import { messageRoutes } from './routes/messages.js';
 import { protocolRoutes } from './routes/protocols.js';
+import { scheduleRoutes } from './routes/schedules.js';
 import { serviceRoutes } from './routes/service.js';
 import { sessionRoutes } from './routes/sessions.js';
 
@@ -31,7 +32,14 @@ export interface Gateway {
   close(options?: { graceMs?: number }): Promise<void>;
 }
 
-const ROUTES: Route[] = [...sessionRoutes, ...messageRoutes, ...controlRoutes, ...protocolRoutes, ...serviceRoutes];
+const ROUTES: Route[] = [
+  ...sessionRoutes,
+  ...messageRoutes,
+  ...controlRoutes,
+  ...scheduleRoutes,
+  ...protocolRoutes,
+  ...serviceRoutes,
+];
 
 /** The HTTP API as a fetch handler. */
 export function createGateway(options: GatewayOptions): Gateway {
@@ -59,7 +67,8 @@ export function createGateway(options: GatewayOptions): Gateway {
     const problem = sessionId !== undefined && idProblem(sessionId);
     if (problem) throw invalidRequest(`The session id ${problem}.`);
     const owner = action === 'public' ? {} : await access.check({ request, sessionId, action, ...asked });
-    const answer = await route.handle({ ...services, ...input, sessionId: sessionId ?? '', owner });
+    const permit = (other: string) => access.check({ request, sessionId: other, action: action as GatewayAction });
+    const answer = await route.handle({ ...services, ...input, sessionId: sessionId ?? '', owner, permit });
     return answer instanceof Response ? answer : Response.json(answer);
   }
 

@@ -26,6 +26,8 @@ export interface Call<Body = unknown, Query = unknown> extends Input<Body, Query
   sessionId: string;
   /** The agent and params that authorisation settled on. */
   owner: SessionOptions;
+  /** Throws unless the caller may also take this action on another session. */
+  permit(sessionId: string): Promise<unknown>;
 }
 
 /** One entry gives a route its validation, its authorisation and its place in the OpenAPI document. */

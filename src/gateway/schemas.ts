@@ -1,17 +1,8 @@
 import { z } from 'zod';
-import type { SessionStateName } from '../core/protocol.js';
-
-const STATES: { [State in SessionStateName]: State } = {
-  idle: 'idle',
-  running: 'running',
-  compacting: 'compacting',
-  waiting: 'waiting',
-  sleeping: 'sleeping',
-  closed: 'closed',
-};
+import { SESSION_STATES } from '../core/protocol.js';
 
 export const object = z.record(z.string(), z.unknown());
-export const state = z.enum(STATES);
+export const state = z.enum(SESSION_STATES);
 export const flag = z.enum(['true', 'false']);
 export const offset = z.string().regex(/^\d{1,15}$/, 'must be an offset: a whole number, 0 or more');
 
@@ -40,6 +31,7 @@ export const summary = z
     parent: z.string().optional(),
     state,
     title: z.string().optional(),
+    pendingApprovals: z.array(object),
     usage,
     messages: z.int(),
     events: z.int(),

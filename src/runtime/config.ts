@@ -50,7 +50,10 @@ export const findConfig = (): string | undefined =>
 
 export async function loadConfig(path = findConfig()): Promise<LonghaulConfig> {
   if (!path || !existsSync(path)) {
-    throw new LonghaulError('NO_CONFIG', `There is no ${path ?? CONFIG_FILES[0]} here. Create it, or pass --config.`);
+    throw new LonghaulError(
+      'NO_CONFIG',
+      `There is no ${path ?? CONFIG_FILES[0]} here. Run "longhaul init", or pass --config.`,
+    );
   }
   const { createJiti } = await import('jiti');
   // The config must share this copy of the library, and should load in a folder that has installed nothing.

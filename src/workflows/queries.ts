@@ -47,6 +47,7 @@ function outcome(session: LiveSession, input: unknown) {
 function operations({ state }: LiveSession): OperationList {
   return {
     pending: state.queue.map(({ id, type, fingerprint }) => ({ id, type, fingerprint })),
+    host: state.host,
     finished: state.recentOutcomes.map(({ id }) => id),
   };
 }

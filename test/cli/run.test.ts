@@ -42,9 +42,9 @@ test('Ctrl-C leaves the session resumable, and --session continues it', async ()
   await first.printed('half');
   expect(await first.kill('SIGINT')).toMatchObject({
     code: 130,
-    stderr: expect.stringContaining(`longhaul run ${session.join(' ')}`),
+    stderr: expect.stringContaining(`longhaul run --session ${session.at(-1)}`),
   });
-  expect((await longhaul(['run', ...session]).exited).stdout).toBe('whole\n');
+  expect((await longhaul(['run', ...session.slice(-2)]).exited).stdout).toBe('whole\n');
   await longhaul(['run', 'two', ...session]).exited;
   expect(server.requests[2].messages).toHaveLength(3);
 });

@@ -52,7 +52,10 @@ test('a flood of signals rolls the run over under a running tool, which runs onc
   const { final } = agent.send('go');
   await held.reached;
   const { runId } = await workflow.describe();
-  while ((await workflow.describe()).runId === runId) await workflow.signal('noise', 'x'.repeat(1_000_000));
+  while ((await workflow.describe()).runId === runId) {
+    await workflow.signal('noise', 'x'.repeat(1_000_000));
+    await workflow.query('status');
+  }
   held.open();
   expect([(await final).ok, runs]).toEqual([true, 1]);
   expect(resultsOf((await agent.snapshot()).messages)[0].content).toBe('worked');

@@ -26,7 +26,10 @@ describe.each(['approval', 'sleep', 'child'])('while a turn waits (%s)', (wait) 
   async function rollOver(id) {
     const workflow = temporal.workflow.getHandle(id);
     const { runId } = await workflow.describe();
-    while ((await workflow.describe()).runId === runId) await workflow.signal('noise', 'x'.repeat(1_500_000));
+    while ((await workflow.describe()).runId === runId) {
+      await workflow.signal('noise', 'x'.repeat(1_500_000));
+      await workflow.query('status');
+    }
   }
 
   test.each([

@@ -1,7 +1,9 @@
+import { randomUUID } from 'node:crypto';
 import { z } from 'zod';
 import type { RemoteSession } from '../../client/connect.js';
 import { unlessAborted } from '../../core/abort.js';
 import { LonghaulError } from '../../core/errors.js';
+import { fingerprint } from '../../core/json.js';
 import { LIMITS } from '../../core/limits.js';
 import type { GatewayAction } from '../access.js';
 import { existingSession, route, type Call, type Route } from '../route.js';
@@ -49,6 +51,40 @@ export const controlRoutes = [
     summary: 'End the active turn after its current tool calls',
     answer: z.object({ stopped: z.boolean() }),
     run: async (session) => ({ stopped: await session.stop() }),
+  }),
+  control('steer', {
+    action: 'steer',
+    summary: 'Add a message to the active turn at its next step; if no turn takes it, it becomes a send',
+    body: z.strictObject({ message: z.string(), id: z.string().optional() }),
+    answer: z.object({ id: z.string() }),
+    run: (session, { message, id = randomUUID() }, { queues, sessionId }) =>
+      queues.admit(sessionId, id, fingerprint(message), () => session.steer(message, { id })),
+  }),
+  control('approve', {
+    action: 'approve',
+    summary: 'Answer a pending approval or question',
+    body: z.strictObject({
+      id: z.string(),
+      approved: z.boolean(),
+      reason: z.string().optional(),
+      input: schemas.object.optional(),
+    }),
+    answer: z.object({}),
+    async run(session, { id, ...decision }) {
+      if (await session.approve(id, decision)) return {};
+      throw new LonghaulError('NOT_FOUND', `No approval "${id}" is pending.`);
+    },
+  }),
+  control('fork', {
+    action: 'fork',
+    summary: 'Copy the conversation to a new session',
+    body: z.strictObject({ sessionId: z.string().optional(), at: z.union([z.int(), z.string()]).optional() }),
+    answer: z.object({ sessionId: z.string() }),
+    async run(session, options, call) {
+      // A caller who could choose any id could plant a conversation where another customer will start.
+      if (options.sessionId !== undefined) await call.permit(options.sessionId);
+      return { sessionId: (await session.fork(options)).sessionId };
+    },
   }),
   control('clear', {
     action: 'clear',

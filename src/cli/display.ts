@@ -1,0 +1,78 @@
+import type { SessionClient } from '../client/session-client.js';
+import { messageOf } from '../core/errors.js';
+import type { SessionEvent } from '../core/events.js';
+import type { PendingApproval } from '../core/protocol.js';
+import { approveCommand, askInPlace, describeApproval } from './approvals.js';
+import { Printer, type PrinterOptions } from './printer.js';
+
+/** Shows a session live. On a terminal it asks for approvals in place, one at a time, and holds back output meanwhile. */
+export class Display {
+  readonly printer: Printer;
+  readonly #session: SessionClient;
+  readonly #pending = new Map<string, PendingApproval>();
+  #asking?: { id: string; controller: AbortController; held: SessionEvent[] };
+
+  constructor(session: SessionClient, options: PrinterOptions) {
+    this.#session = session;
+    this.printer = new Printer(options);
+  }
+
+  async during<T>(work: () => Promise<T>): Promise<T> {
+    this.printer.progress.start(() => !this.#asking && !this.printer.isMidLine);
+    try {
+      return await work();
+    } finally {
+      this.#pending.clear();
+      this.#asking?.controller.abort();
+      for (const event of this.#asking?.held.splice(0) ?? []) this.printer.print(event);
+      this.printer.progress.stop();
+      this.printer.endLine();
+    }
+  }
+
+  readonly show = (event: SessionEvent): void => {
+    if (this.#asking) this.#asking.held.push(event);
+    else this.printer.print(event);
+    if (event.type === 'approval:requested') this.offer(event.approval);
+    if (event.type !== 'approval:resolved') return;
+    this.#pending.delete(event.approvalId);
+    if (this.#asking?.id === event.approvalId) this.#asking.controller.abort();
+  };
+
+  offer(approval: PendingApproval): void {
+    if (this.#pending.has(approval.id)) return;
+    this.#pending.set(approval.id, approval);
+    if (process.stdin.isTTY && process.stderr.isTTY) void this.#ask();
+    else
+      this.printer.note(
+        `${describeApproval(approval)}\n  ${approveCommand(this.#session.sessionId, approval)}`,
+        'yellow',
+      );
+  }
+
+  async #ask(): Promise<void> {
+    const [approval] = this.#pending.values();
+    if (this.#asking || !approval) return;
+    const { controller, held } = (this.#asking = {
+      id: approval.id,
+      controller: new AbortController(),
+      held: [] as SessionEvent[],
+    });
+    this.printer.note(describeApproval(approval), 'yellow');
+    const decision = await askInPlace(approval, controller.signal);
+    this.#pending.delete(approval.id);
+    this.#asking = undefined;
+    if (!decision)
+      this.printer.note(
+        controller.signal.aborted
+          ? 'It is no longer pending.'
+          : `Answer it with: ${approveCommand(this.#session.sessionId, approval)}`,
+      );
+    for (const event of held.splice(0)) this.printer.print(event);
+    if (decision)
+      this.#session
+        .approve(approval.id, decision)
+        .catch((error: unknown) => this.printer.note(messageOf(error), 'red'));
+    await this.#ask();
+  }
+}

@@ -1,0 +1,45 @@
+import { hasWorker } from '../client/workers.js';
+import { messageOf } from '../core/errors.js';
+import { backgroundHosts } from './background.js';
+import { projectConfig, projectRuntime } from './project.js';
+import { plain } from './terminal.js';
+
+const KEYS = ['ANTHROPIC_API_KEY', 'OPENAI_API_KEY', 'GEMINI_API_KEY', 'GOOGLE_API_KEY', 'LONGHAUL_API_KEY'];
+
+/** Each needs the ones before it. */
+const CHECKS: Record<string, () => Promise<string>> = {
+  Node: async () => process.version,
+  Keys: async () => KEYS.filter((name) => process.env[name]).join(', ') || 'none set; put one in .env',
+  async Config() {
+    const config = await projectConfig();
+    return config ? `agents: ${Object.keys(config.agents).join(', ')}` : 'none; "longhaul init" writes one';
+  },
+  async Store() {
+    const runtime = await projectRuntime();
+    const { id } = await runtime.store();
+    return `${runtime.settings.store ? 'LONGHAUL_STORE' : runtime.settings.home}, id ${id}`;
+  },
+  async Temporal() {
+    const runtime = await projectRuntime();
+    await runtime.temporal();
+    const { address, namespace } = runtime.settings;
+    return address ? `${address}, namespace ${namespace}` : `embedded, at ${(await runtime.server())!.address}`;
+  },
+  async Workers() {
+    const runtime = await projectRuntime();
+    const state = (await hasWorker(runtime)) ? 'running' : 'none';
+    return `${state} on task queue "${runtime.settings.taskQueue}"; background hosts: ${backgroundHosts().length}`;
+  },
+};
+
+export async function doctor(): Promise<void> {
+  for (const [name, check] of Object.entries(CHECKS)) {
+    try {
+      console.log(plain(`✓ ${name}: ${await check()}`));
+    } catch (error) {
+      console.log(plain(`✗ ${name}: ${messageOf(error)}`));
+      process.exitCode = 1;
+      return;
+    }
+  }
+}

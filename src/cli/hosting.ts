@@ -1,0 +1,53 @@
+import type { SessionClient } from '../client/session-client.js';
+import { hasWorker } from '../client/workers.js';
+import { LonghaulError } from '../core/errors.js';
+import { promptCompactor } from '../core/prompt-compactor.js';
+import { ConfiguredAgent } from '../runtime/configured-agent.js';
+import { InlineSession } from '../runtime/inline-session.js';
+import { startWorker } from '../runtime/worker.js';
+import { askUser, sleep } from '../tools/built-in.js';
+import { workspaceTools } from '../tools/workspace/index.js';
+import { beforeExit } from './exit.js';
+import { chooseModel } from './models.js';
+import {
+  projectClient,
+  projectConfig,
+  projectRuntime,
+  rememberAgent,
+  type AdHocAgent,
+  type Choice,
+} from './project.js';
+
+const CHECK_EVERY_MS = 2000;
+
+export async function serveProject(): Promise<void> {
+  const config = await projectConfig();
+  if (!config)
+    throw new LonghaulError(
+      'NO_WORKER',
+      'No worker is running, and there is no longhaul.config.ts here to start one from.',
+    );
+  const worker = await startWorker(config);
+  beforeExit(() => worker.stop());
+}
+
+async function hostAdHoc(id: string, adHoc: AdHocAgent): Promise<SessionClient> {
+  const tools = adHoc.workspace ? [...workspaceTools({ root: adHoc.workspace }), askUser(), sleep()] : [];
+  const { settings } = await projectRuntime();
+  const agent = new ConfiguredAgent({ ...chooseModel(adHoc), tools, compaction: promptCompactor(), runtime: settings });
+  rememberAgent(id, adHoc);
+  return new InlineSession(agent, id, new Set()).client;
+}
+
+/** A session that will make progress while this process lives: it becomes a worker whenever there is no other. */
+export async function hostSession(id: string, { named, adHoc }: Choice): Promise<SessionClient> {
+  if (adHoc) return hostAdHoc(id, adHoc);
+  const runtime = await projectRuntime();
+  const ensureWorker = async () => {
+    if (!(await hasWorker(runtime))) return serveProject();
+    setTimeout(() => void ensureWorker().catch(() => {}), CHECK_EVERY_MS).unref();
+  };
+  await ensureWorker();
+  const stored = await (await runtime.store()).session(id);
+  return (await projectClient()).session(id, { agent: stored?.agent === named ? undefined : named });
+}

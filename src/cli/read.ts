@@ -1,0 +1,138 @@
+// These commands use the store alone: no worker, no Temporal, no waiting for a turn.
+import { openConfiguredStore } from '../client/connection.js';
+import { streamEvents } from '../client/event-stream.js';
+import { forkSession } from '../client/fork.js';
+import { importConversation, restoreSession } from '../client/seed.js';
+import { readSettings } from '../client/settings.js';
+import { LonghaulError, messageOf } from '../core/errors.js';
+import { isRecord } from '../core/json.js';
+import { idProblem } from '../core/limits.js';
+import { SESSION_STATES, type SessionStateName } from '../core/protocol.js';
+import { oneLine } from '../core/text.js';
+import { Transcript } from '../core/transcript.js';
+import { summarise } from '../stores/catalogue.js';
+import { approveCommand, describeApproval } from './approvals.js';
+import { readText } from './dot-env.js';
+import { Printer } from './printer.js';
+import { chooseNamed, noSuchSession, projectConfig, recallAgent, rememberAgent } from './project.js';
+import {
+  formatCost,
+  formatDuration,
+  formatUsage,
+  note,
+  plain,
+  priceAdvice,
+  printJson,
+  visibleJson,
+} from './terminal.js';
+
+async function open(id: string) {
+  const store = await openConfiguredStore(readSettings());
+  const stored = await store.session(id);
+  if (!stored) throw noSuchSession(id);
+  return { store, stored };
+}
+
+export async function sessions(options: {
+  agent?: string;
+  state?: string;
+  limit?: string;
+  json?: boolean;
+}): Promise<void> {
+  const state = options.state?.toLowerCase() as SessionStateName | undefined;
+  if (state && !SESSION_STATES.includes(state))
+    throw new LonghaulError('INVALID_OPTION', `--state must be one of: ${SESSION_STATES.join(', ')}.`);
+  if (!/^[1-9]\d*$/.test(options.limit ?? '1'))
+    throw new LonghaulError('INVALID_OPTION', '--limit must be a positive whole number.');
+  const store = await openConfiguredStore(readSettings());
+  const found = await store.listSessions({ agent: options.agent, state, limit: Number(options.limit ?? Infinity) });
+  if (options.json) return printJson(found);
+  if (!found.length) return note('There are no sessions.');
+  const rows = [
+    ['SESSION', 'AGENT', 'STATE', 'ACTIVE', 'TOKENS', 'COST', 'TASK'],
+    ...found.map(({ sessionId, agent = '-', state: now, updatedAt, usage, title = '' }) => [
+      sessionId,
+      agent,
+      now,
+      `${formatDuration(Date.now() - Date.parse(updatedAt))} ago`,
+      String(usage.in + usage.out),
+      formatCost(usage),
+      oneLine(title, 40),
+    ]),
+  ];
+  const widths = rows[0]!.map((_, column) => rows.reduce((widest, row) => Math.max(widest, row[column]!.length), 0));
+  console.log(
+    plain(
+      rows
+        .map((row) =>
+          row
+            .map((cell, column) => cell.padEnd(widths[column]!))
+            .join('  ')
+            .trimEnd(),
+        )
+        .join('\n'),
+    ),
+  );
+}
+
+export async function show(id: string, { json }: { json?: boolean }): Promise<void> {
+  const { store, stored } = await open(id);
+  const [transcript, printer] = [new Transcript(), new Printer({ mode: 'record', showsUser: true })];
+  const pending = new Map(stored.pendingApprovals?.map((approval) => [approval.id, approval]));
+  for await (const event of streamEvents(async () => store, id, { follow: false })) {
+    if (json) transcript.apply(event);
+    else printer.print(event);
+    if (event.type === 'approval:requested' && pending.has(event.approval.id))
+      pending.set(event.approval.id, event.approval);
+  }
+  if (json)
+    return printJson({ ...summarise(stored), pendingApprovals: [...pending.values()], turns: transcript.turns });
+  printer.flush();
+  printer.note(`\n${id}: ${stored.state}, ${stored.length} messages, ${formatUsage(stored.usage)}`);
+  const advice = priceAdvice(stored.usage);
+  if (advice) printer.note(advice);
+  for (const approval of pending.values())
+    printer.note(`${describeApproval(approval)}\n  ${approveCommand(id, approval)}`, 'yellow');
+}
+
+export async function snapshot(id: string | undefined, options: { import?: string; agent?: string }): Promise<void> {
+  if (options.import) return importSnapshot(options.import, id, options.agent);
+  if (!id) throw new LonghaulError('INVALID_OPTION', 'Name a session, or pass --import.');
+  const { store, stored } = await open(id);
+  console.log(visibleJson({ sessionId: id, messages: await store.conversation(id, stored) }, 2));
+}
+
+async function importSnapshot(path: string, givenId: string | undefined, name: string | undefined): Promise<void> {
+  let saved: unknown;
+  try {
+    saved = JSON.parse(readText(path === '-' ? '/dev/stdin' : path));
+  } catch (error) {
+    throw new LonghaulError('INVALID_MESSAGES', `Cannot read ${path} as UTF-8 JSON: ${oneLine(messageOf(error))}`);
+  }
+  const { sessionId, messages, from, total, truncated } = isRecord(saved) ? saved : ({} as Record<string, unknown>);
+  const conversation = importConversation(messages, path);
+  if (from || truncated || (total ?? conversation.length) !== conversation.length) {
+    throw new LonghaulError(
+      'INVALID_MESSAGES',
+      `${path} is only a part of a conversation. Export it with "longhaul snapshot".`,
+    );
+  }
+  const id = givenId ?? (sessionId as string);
+  if (idProblem(id))
+    throw new LonghaulError(
+      'INVALID_OPTION',
+      `The session id ${idProblem(id)}. Give one: longhaul snapshot <id> --import ${path}`,
+    );
+  const agent = name || (await projectConfig()) ? await chooseNamed(name) : undefined;
+  await restoreSession(await openConfiguredStore(readSettings()), { id, agent }, conversation);
+  console.log(id);
+}
+
+export async function fork(id: string, sessionId: string | undefined, { at }: { at?: string }): Promise<void> {
+  const forked = await forkSession((await open(id)).store, id, {
+    sessionId,
+    at: at && /^\d+$/.test(at) ? Number(at) : at,
+  });
+  rememberAgent(forked, recallAgent(id));
+  console.log(forked);
+}

@@ -1,0 +1,32 @@
+import { hostname } from 'node:os';
+import type { OperationList } from '../core/protocol.js';
+import type { Backend } from './connection.js';
+import { isRunning } from './server-process.js';
+import { WorkflowLink } from './workflow-link.js';
+
+const ACTIVITY_TASKS = 2;
+/** A poll lasts a minute. */
+const LAST_POLL_SECONDS = 75;
+
+/** Whether a process takes activities from a queue. For a minute after one dies, that is known only on its own machine. */
+export async function hasWorker(backend: Backend, name = backend.settings.taskQueue): Promise<boolean> {
+  const { workflowService, options } = await backend.temporal();
+  const { pollers } = await workflowService.describeTaskQueue({
+    namespace: options.namespace,
+    taskQueue: { name },
+    taskQueueType: ACTIVITY_TASKS,
+  });
+  return pollers.some(({ identity, lastAccessTime }) => {
+    const [, pid, host] = /^(\d+)@(\S+)/.exec(identity ?? '') ?? [];
+    const isRecent = Date.now() / 1000 - Number(lastAccessTime?.seconds) < LAST_POLL_SECONDS;
+    return isRecent && (host !== hostname() || isRunning(Number(pid)));
+  });
+}
+
+/** Whether any process would run this session's next step. */
+export async function isHosted(backend: Backend, sessionId: string): Promise<boolean> {
+  const stored = await (await backend.store()).session(sessionId);
+  if (!stored || stored.agent) return hasWorker(backend);
+  const host = (await new WorkflowLink(backend, sessionId).query<OperationList>('operations'))?.host;
+  return !!host && hasWorker(backend, host);
+}
