@@ -75,14 +75,14 @@ export async function send(
   if (!options.agent && !(await client.find(id))) throw noSuchSession(id);
   await requireWorker(id);
   const session = client.session(id, { agent: options.agent && (await chooseNamed(options.agent)) });
-  if (!options.detach)
-    return void (await followTurns(session, options, async () => {
-      const handle = session.send(message);
-      return [{ ...handle, final: whileHosted(id, handle.final) }];
-    }));
-  const sent = await session.submit({ message });
-  if (options.json) printJson({ sessionId: id, id: sent.id });
-  else console.log('Sent.');
+  if (options.detach) {
+    const sent = await session.submit({ message });
+    return options.json ? printJson({ sessionId: id, id: sent.id }) : console.log('Sent.');
+  }
+  await followTurns(session, options, async () => {
+    const handle = session.send(message);
+    return [{ ...handle, final: whileHosted(id, handle.final) }];
+  });
 }
 
 export async function watch(id: string, { json }: { json?: boolean }): Promise<void> {

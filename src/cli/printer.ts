@@ -46,7 +46,8 @@ export class Printer {
           'yellow',
         );
       case 'text:delta':
-        return void (path.length || this.#text(event.partId, plain(event.delta)));
+        if (!path.length) this.#text(event.partId, plain(event.delta));
+        return;
       case 'part:start':
         if (event.part.type === 'action') this.#toolNames.set([...path, event.part.id].join(), event.part.detail.name);
         if (event.part.type === 'compaction') note('Compacting the conversation…');
@@ -65,17 +66,19 @@ export class Printer {
       case 'compaction:error':
         return note(`Compaction failed: ${oneLine(event.error)}`, 'yellow');
       case 'error':
-        return void (this.#options.showsUser && note(`Failed: ${event.error.message}`, 'red'));
+        if (this.#options.showsUser) note(`Failed: ${event.error.message}`, 'red');
+        return;
       case 'step:reset': {
         const voided = path.length ? [] : event.partIds.filter((id) => this.#texts.delete(id));
         if (voided.length && !this.#holdsText) this.#write(' [cut off: disregard]\n');
         const wait = event.retryInMs ? ` in ${formatDuration(Math.max(1000, event.retryInMs))}` : '';
-        return void (event.retryInMs === undefined || note(`${event.reason} Trying again${wait}.`, 'yellow'));
+        if (event.retryInMs !== undefined) note(`${event.reason} Trying again${wait}.`, 'yellow');
+        return;
       }
       case 'approval:requested':
       case 'step:end':
       case 'turn:end':
-        return void (path.length || this.flush());
+        if (!path.length) this.flush();
     }
   }
 

@@ -24,7 +24,8 @@ export async function schedule(message: string | undefined, flags: ScheduleFlags
     if (flags.json) return printJson(found);
     for (const { id: name, agent, when, nextRun, message: task } of found)
       console.log(plain(`${name}  ${agent}  ${when}  next ${nextRun}  ${task}`));
-    return void (found.length || note('There are no schedules.'));
+    if (!found.length) note('There are no schedules.');
+    return;
   }
   const timezone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   await schedules.create({ id, agent: await chooseNamed(flags.agent), message: message ?? '', every, cron, timezone });

@@ -5,7 +5,14 @@ import { LonghaulError } from '../core/errors.js';
 import type { Json } from '../core/json.js';
 import type { StartRequest } from '../core/protocol.js';
 import { summarise, type ListOptions, type SessionSummary } from '../stores/catalogue.js';
-import { clusterOptions, connectTemporal, lazily, openConfiguredStore, type Backend } from './connection.js';
+import {
+  clusterOptions,
+  connectTemporal,
+  disconnect,
+  lazily,
+  openConfiguredStore,
+  type Backend,
+} from './connection.js';
 import { findLiveServer, holdServer, readServerRecord } from './discovery.js';
 import { keepAlive } from './keep-alive.js';
 import { Schedules } from './schedules.js';
@@ -66,7 +73,7 @@ class RemoteBackend implements Backend {
 
   async #disconnect(): Promise<void> {
     this.#address = undefined;
-    await (await this.#client.reset()?.catch(() => {}))?.connection.close();
+    disconnect(await this.#client.reset()?.catch(() => undefined));
   }
 
   async #findServer(): Promise<string> {

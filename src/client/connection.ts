@@ -82,6 +82,20 @@ export async function connectTemporal(options: ConnectionOptions, namespace: str
   });
 }
 
+const callsInFlight = new WeakMap<Client, Set<Promise<unknown>>>();
+
+export function tracked<T>(client: Client, call: Promise<T>): Promise<T> {
+  const calls = callsInFlight.get(client) ?? new Set();
+  callsInFlight.set(client, calls.add(call));
+  return call.finally(() => calls.delete(call));
+}
+
+/** Closes the connection once its calls have ended. The SDK throws from a timer if it retries one on a closed channel. */
+export function disconnect(client: Client | undefined): void {
+  const calls = [...((client && callsInFlight.get(client)) ?? [])];
+  void Promise.allSettled(calls).then(() => client?.connection.close());
+}
+
 export const loadTemporalClient = () => Promise.all([import('@temporalio/client'), import('./data-converter.js')]);
 
 export async function openConfiguredStore({ store, home, encryptionKey }: Settings): Promise<Store> {

@@ -2,7 +2,7 @@ import type { Client } from '@temporalio/client';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { STORE_MEMO, WORKFLOW_TYPE, type StartRequest } from '../core/protocol.js';
 import { oneLine } from '../core/text.js';
-import type { Backend } from './connection.js';
+import { tracked, type Backend } from './connection.js';
 
 const QUERY_TIMEOUT_MS = 8000;
 const STRANDED_AFTER_MS = 3000;
@@ -103,7 +103,7 @@ export class WorkflowLink {
   async #call<T>(action: (client: Client) => Promise<T>): Promise<T | undefined> {
     const client = await this.#backend.temporal();
     try {
-      return await action(client);
+      return await tracked(client, action(client));
     } catch (error) {
       if (isGone(error)) return undefined;
       throw this.#explain(error);

@@ -23,14 +23,14 @@ export interface CompactionContext {
   id: string;
   signal: AbortSignal;
   /** Shows progress (0 to 1) or the summary so far to readers of the session. */
-  emit(update: { summary?: string; progress?: number }): void;
+  emit: (update: { summary?: string; progress?: number }) => void;
   /**
    * Makes one model request, by default to the agent's own model, and adds its usage to the session's.
    * Let its errors pass: retryable ones retry the compaction.
    */
-  generate(
+  generate: (
     request: Pick<ModelRequest, 'system' | 'messages' | 'maxOutputTokens'> & { provider?: Provider; model?: string },
-  ): Promise<AssistantMessage>;
+  ) => Promise<AssistantMessage>;
 }
 
 export interface CompactionConfig {

@@ -6,6 +6,7 @@ import { ConversationCache } from '../activities/conversations.js';
 import {
   clusterOptions,
   connectTemporal,
+  disconnect,
   lazily,
   loadTemporalClient,
   openConfiguredStore,
@@ -171,7 +172,7 @@ export class Runtime implements Backend {
     if (drain) await (await this.#workers.started?.catch(() => {}))?.engine.drain();
     const started = await this.#workers.reset()?.catch(() => {});
     await started?.engine.stop();
-    await started?.client.connection.close();
+    disconnect(started?.client);
   }
 
   #restart(): void {

@@ -28,9 +28,9 @@ export interface ToolContext<Context = unknown> {
   /** The call's span, if the agent is traced. */
   span?: Span;
   /** Shows progress to the session's readers. The model never sees it. */
-  emit(chunk: string): void;
+  emit: (chunk: string) => void;
   /** Adds tokens that the tool spent to the turn's usage. */
-  reportUsage(usage: Stats): void;
+  reportUsage: (usage: Stats) => void;
 }
 
 /** Runs before the tool. It returns the input, changed or not, or nothing to leave it as it is. Any throw denies the call. */

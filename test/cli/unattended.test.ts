@@ -66,7 +66,7 @@ test('a detached job survives the death of every process, is approved from elsew
     /← researcher Checked\..*All done\..*idle, 8 messages, .* \$0\.\d+/s,
   );
   expect(['notes.txt', 'log.txt'].map((name) => readFileSync(join(cwd, name), 'utf8'))).toEqual(['draft', 'ran\n']);
-  expect(server.requests[0].headers['x-api-key']).toBe('from-the-file');
+  expect(server.requests[0].headers.authorization).toBe('Bearer from-the-file');
 
   const schedule = (await longhaul('schedule', 'Report', '--every', '1d')).stdout.trim();
   expect((await longhaul('schedule', '--delete', schedule)).code).toBe(0);

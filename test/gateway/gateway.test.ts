@@ -87,7 +87,12 @@ describe('access', () => {
     for (const [path, methods] of Object.entries(document.paths)) {
       for (const method of Object.keys(methods)) {
         const route = `${method.toUpperCase()} /api${path.replace(/[{}]/g, '')}`;
-        const bodies = { messages: { message: 'Hi' }, steer: { message: 'Hi' } };
+        const bodies = {
+          messages: { message: 'Hi' },
+          steer: { message: 'Hi' },
+          approve: { id: 'a', approved: true },
+          '{scheduleId}': { agent: 'a', message: 'Hi' },
+        };
         const body = method === 'post' ? (path.includes('{agent}') ? chat : bodies[path.split('/').at(-1)]) : undefined;
         const wrong = { headers: { authorization: 'Bearer wrong-token' } };
         const statuses = [

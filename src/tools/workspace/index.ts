@@ -38,8 +38,7 @@ export function workspaceTools(options: WorkspaceOptions): Tool[] {
       throw new LonghaulError('INVALID_OPTION', 'The shell tool needs a POSIX system. Use WSL, or set "shell: false".');
     }
     const { needsApproval = true, timeout = '10m' } = shell === true ? {} : shell;
-    const approval = { needsApproval };
-    tools.push({ ...shellTool(root, env, toMilliseconds(timeout, 'The timeout of the shell tool')), ...approval });
+    tools.push({ ...shellTool(root, env, toMilliseconds(timeout, 'The timeout of the shell tool')), needsApproval });
   }
   return tools.map((definition) => ({ ...definition, pinned: true }));
 }
