@@ -20,7 +20,8 @@ export async function openaiClient(endpoint: Endpoint, fetch: typeof globalThis.
 }
 
 /** Other models reject `none` as a reasoning effort, or the whole field. */
-export const takesNoEffort = (model: string): boolean => /^gpt-(5\.|[6-9])/.test(model);
+export const takesNoEffort = (model: string): boolean =>
+  /^gpt-(5\.|[6-9])/.test(model) && !/-(codex|pro|chat)\b/.test(model);
 
 export const urlOf = ({ source, mimeType }: Media): string =>
   source.type === 'url' ? source.url : `data:${mimeType};base64,${source.data}`;

@@ -135,3 +135,30 @@ test('Vertex gets one access token for many requests, and a refused login is fin
   ]);
   await expect(ask(vertex('/refuse'))).rejects.toHaveProperty('code', 'auth');
 });
+
+test('built-in tools beside functions carry the flag that only the Developer API needs and takes', async () => {
+  const server = await replay([chunk([{ text: 'ok' }], 'STOP')]);
+  const providerTools = [{ type: 'provider', name: 'web_search' }];
+  await ask(connect('google', server), { tools, providerTools });
+  await ask(connect('google', server), { providerTools });
+  await ask(google({ vertex: true, apiKey: 'test-key-1234', baseURL: server.url }), { tools, providerTools });
+  expect(server.bodies.map(({ toolConfig }) => toolConfig)).toEqual([
+    { includeServerSideToolInvocations: true },
+    undefined,
+    undefined,
+  ]);
+});
+
+test('signed white space stays in the answer, and a part that holds nothing does not go back', async () => {
+  const server = await replay([
+    chunk([{ text: 'a' }, { text: '\n', thoughtSignature: 'A' }, { text: 'b' }, {}], 'STOP'),
+  ]);
+  const { text, message } = await ask(connect('google', server));
+  await ask(connect('google', server), { messages: [user('Hi'), message, user('More')] });
+  expect(text).toBe('a\nb');
+  expect(server.bodies[1].contents[1].parts).toEqual([
+    { text: 'a\n' },
+    { text: '', thoughtSignature: 'A' },
+    { text: 'b' },
+  ]);
+});

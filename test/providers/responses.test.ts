@@ -108,3 +108,55 @@ test.each([
   const server = await replay([{ type: 'response.failed', response: { error: { code, message: 'no' } } }]);
   await expect(ask(connect('openai', server))).rejects.toHaveProperty('code', classified);
 });
+
+const thought = { type: 'reasoning', id: 'rs_1', summary: [], encrypted_content: 'sealed' };
+const look = (call_id, args) => ({ type: 'function_call', call_id, name: 'look', arguments: args });
+
+test('items stay apart when a server numbers none of them', async () => {
+  const added = (item) => ({ type: 'response.output_item.added', item });
+  const server = await replay([
+    added(thought),
+    added(message('', { id: 'msg_1' })),
+    { type: 'response.output_text.delta', item_id: 'msg_1', delta: 'Looking.' },
+    added(look('fc_1', '')),
+    added(look('fc_2', '')),
+    { type: 'response.function_call_arguments.delta', item_id: 'fc_1', delta: '{"n":1}' },
+    ...[thought, message('Looking.', { id: 'msg_1' }), look('fc_1', '{"n":1}'), look('fc_2', '{"n":2}')].map((item) =>
+      done(undefined, item),
+    ),
+    completed(),
+  ]);
+  expect((await ask(connect('openai', server))).content).toMatchObject([
+    { type: 'thinking', continuity: thought },
+    { text: 'Looking.' },
+    { id: 'fc_1', parameters: { n: 1 } },
+    { id: 'fc_2', parameters: { n: 2 } },
+  ]);
+});
+
+test('the status of a response counts, whatever its last event is called', async () => {
+  const ending = async (response) =>
+    ask(connect('openai', await replay([done(0, message('Half')), { type: 'response.completed', response }])));
+  expect((await ending({ status: 'incomplete' })).finish.reason).toBe('max_tokens');
+  await expect(ending({ status: 'failed', error: { code: 'server_error', message: 'no' } })).rejects.toMatchObject({
+    code: 'server_error',
+  });
+});
+
+test('reasoning does not go back without the item that followed it', async () => {
+  const server = await replay([done(0, thought), done(1, message('one END two', { id: 'msg_1' })), completed()]);
+  const sentAfter = async (options) => {
+    const { message: reply } = await ask(connect('openai', server), options);
+    await ask(connect('openai', server), { messages: [user('Hi'), reply, user('More')] });
+    return server.bodies.at(-1).input.flatMap(({ id }) => id ?? []);
+  };
+  expect(await sentAfter({})).toEqual(['rs_1', 'msg_1']);
+  expect(await sentAfter({ stop: 'END' })).toEqual([]);
+});
+
+test('a model that always reasons is not asked to stop', async () => {
+  const server = await modelServer(() => 'ok');
+  for (const model of ['gpt-5.1', 'gpt-5.1-codex', 'gpt-5.2-pro', 'gpt-5.2-chat-latest'])
+    await ask(connect('openai', server), { model, reasoning: false });
+  expect(server.requests.map(({ body }) => body.reasoning?.effort)).toEqual(['none', undefined, undefined, undefined]);
+});

@@ -8,8 +8,11 @@ import type { ModelRequest, StreamEvent } from '../../core/provider.js';
 const boundTo = (part: AssistantPart) => (isRecord(part.continuity) ? part.continuity.boundTo : undefined);
 
 /** The messages without thinking whose past has changed, and the mark for the thinking of the next reply. */
-export function withBoundThinking({ messages, system, tools }: ModelRequest): { messages: Message[]; mark: string } {
-  let mark = fingerprint([system, tools.map(({ name }) => name)]);
+export function withBoundThinking({ messages, system, tools, providerTools = [] }: ModelRequest): {
+  messages: Message[];
+  mark: string;
+} {
+  let mark = fingerprint([system, tools, providerTools]);
   const checked = messages.map((message) => {
     const before = mark;
     mark = fingerprint(`${mark} ${message.id ?? ''}`);

@@ -115,6 +115,9 @@ export class GeminiDecoder implements Decoder<Chunk> {
     // A signature on blank text is kept as a part of its own, since blank text is never sent back.
     if (text !== undefined && (text.trim() || !thoughtSignature))
       return yield* this.#readText(text, thought, thoughtSignature);
+    // The API rejects a part that holds nothing.
+    if (Object.keys(part).every((key) => key === 'thought')) return;
+    if (text) yield* this.#readText(text, thought);
     this.#run = undefined;
     if (functionCall) return yield* this.#readCall(functionCall, thoughtSignature);
     const index = ++this.#index;
@@ -125,7 +128,7 @@ export class GeminiDecoder implements Decoder<Chunk> {
       yield { ...code(this.#runningCode), output: codeExecutionResult };
       this.#runningCode = undefined;
     }
-    yield { type: 'continuity', index, data: part as Json };
+    yield { type: 'continuity', index, data: (text ? { ...part, text: '' } : part) as Json };
   }
 
   *#readText(delta: string, thought: boolean, thoughtSignature?: string): Iterable<StreamEvent> {

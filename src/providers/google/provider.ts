@@ -72,7 +72,7 @@ export function google(settings: GoogleSettings = {}): Provider {
         : resolve();
       const source: FailureSource = { ...named, readError: googleFailure };
       // The whole body goes as `extraBody`, because the SDK's own mapping drops parts that it does not know.
-      const extraBody = JSON.parse(JSON.stringify(requestBody(request))) as Record<string, unknown>;
+      const extraBody = JSON.parse(JSON.stringify(requestBody(request, !!vertex))) as Record<string, unknown>;
       yield* exchange(source, request.signal, new GeminiDecoder(source), async (transport) => {
         const fetch: typeof transport.fetch = (url, init) => {
           keepSecret(new Headers(init?.headers).get('authorization')?.replace(/^Bearer /, ''));

@@ -84,7 +84,7 @@ function thinkingOf({ reasoning, model }: ModelRequest): Part | undefined {
 
 const serverTool = ({ name, config = {} }: ProviderTool): Part => ({ [TOOL_NAMES.get(name) ?? name]: config });
 
-export function requestBody(request: ModelRequest): Part {
+export function requestBody(request: ModelRequest, isVertex: boolean): Part {
   const { model, system = '', toolChoice, outputSchema, providerOptions = {} } = request;
   const functionDeclarations = request.tools.map(({ name, description, inputSchema }) => ({
     name,
@@ -97,12 +97,17 @@ export function requestBody(request: ModelRequest): Part {
     typeof toolChoice === 'object'
       ? { mode: 'ANY', allowedFunctionNames: [toolChoice.name] }
       : toolChoice && { mode: MODES[toolChoice] };
+  const toolConfig = {
+    ...(choice && { functionCallingConfig: choice }),
+    // The Developer API rejects its own tools beside functions without this, and Vertex does not know the field.
+    ...(tools.length > 1 && !isVertex && { includeServerSideToolInvocations: true }),
+  };
   // Earlier models reject a schema together with tools. The prompt asks for it as well.
   const schema = tools.length && isBeforeThree(model) ? undefined : outputSchema;
   return {
     systemInstruction: hasText(system) ? { parts: [{ text: system }] } : undefined,
     tools: tools.length ? tools : undefined,
-    toolConfig: hasFunctions && choice ? { functionCallingConfig: choice } : undefined,
+    toolConfig: hasFunctions && Object.keys(toolConfig).length ? toolConfig : undefined,
     contents: encodeContents(request),
     ...providerOptions,
     generationConfig: {

@@ -29,6 +29,7 @@ interface WireError {
 }
 
 interface Response {
+  status?: string;
   output?: Item[];
   error?: WireError;
   incomplete_details?: { reason?: string };
@@ -43,6 +44,7 @@ interface Response {
 export interface WireEvent extends WireError {
   type: string;
   output_index?: number;
+  item_id?: string;
   summary_index?: number;
   delta?: string;
   item?: Item;
@@ -61,6 +63,8 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
   readonly #opened = new Set<number>();
   readonly #streamed = new Set<number>();
   readonly #done = new Set<number>();
+  readonly #positionById = new Map<string, number>();
+  #latest = -1;
   #refused = false;
   #called = false;
   #finish?: Finish;
@@ -68,8 +72,13 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
   constructor(readonly source: FailureSource) {}
 
   *read(event: WireEvent | null): Iterable<StreamEvent> {
-    const { type, output_index: position = 0, delta = '', item, response = {} } = event ?? { type: '' };
-    const index = position * SUMMARIES_PER_ITEM;
+    if (!event) return;
+    const { delta = '', item, response = {} } = event;
+    // Some servers end every response with `completed`, and tell the truth in its status.
+    const isMisnamed =
+      event.type === 'response.completed' && /^(incomplete|failed|cancelled)$/.test(response.status ?? '');
+    const type = isMisnamed ? `response.${response.status}` : event.type;
+    const index = (event.output_index ?? this.#positionOf(event)) * SUMMARIES_PER_ITEM;
     if (delta) this.#streamed.add(index);
     switch (type) {
       case 'response.output_item.added':
@@ -83,14 +92,14 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
       case 'response.reasoning.delta':
         return yield { type: 'thinking', index, delta };
       case 'response.reasoning_summary_text.delta':
-        return yield { type: 'thinking', index: index + (event!.summary_index ?? 0), delta, summary: true };
+        return yield { type: 'thinking', index: index + (event.summary_index ?? 0), delta, summary: true };
       case 'response.function_call_arguments.delta':
         // Before its item is known there is no call to add to, and the finished item has all the arguments.
         if (!this.#opened.has(index)) return void this.#streamed.delete(index);
         return yield { type: 'tool-arguments', index, delta };
       case 'error':
       case 'response.failed': {
-        const { code, message = 'the response failed' } = response.error ?? event!;
+        const { code, message = 'the response failed' } = response.error ?? event;
         const isTemporary = !code || /server|rate_limit|overloaded|timeout|slow_down/.test(code);
         throw classifyFailure({ code, message, type: isTemporary ? undefined : 'invalid_request' }, this.source);
       }
@@ -106,6 +115,18 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
 
   end(): [Finish] | undefined {
     return this.#finish && [this.#finish];
+  }
+
+  /** llama.cpp gives no positions, so there the ids and the order of events tell the items apart. */
+  #positionOf({ type, item, item_id, delta }: WireEvent): number {
+    const ids = [item_id, item?.id, item?.call_id].filter((id) => id !== undefined);
+    const known = ids.map((id) => this.#positionById.get(id)).find((position) => position !== undefined);
+    if (known !== undefined) return known;
+    const isOpen = this.#latest >= 0 && !this.#done.has(this.#latest * SUMMARIES_PER_ITEM);
+    if (type === 'response.output_item.added' || (!isOpen && (item || delta))) this.#latest++;
+    else if (!isOpen) return 0;
+    for (const id of ids) this.#positionById.set(id, this.#latest);
+    return this.#latest;
   }
 
   *#open(index: number, item: Item): Iterable<StreamEvent> {

@@ -40,8 +40,10 @@ function encodeInput(request: ModelRequest, provider: string): Item[] {
     callId: /^[\w-]{1,64}$/,
     user: (parts) => [{ role: 'user', content: parts.map(inputContent) }],
     assistant(parts) {
-      // Reasoning is rejected without the item that followed it.
-      const items = parts.slice(0, parts.findLastIndex(({ type }) => type !== 'thinking') + 1).map(replyItem);
+      // Reasoning is rejected without the item that followed it, and one that was cut short has lost its id.
+      const isFollowed = (at: number) =>
+        parts.slice(at).find(({ type }) => type !== 'thinking')?.continuity !== undefined;
+      const items = parts.filter(({ type }, at) => type !== 'thinking' || isFollowed(at)).map(replyItem);
       return items.length ? items : undefined;
     },
     results: (results) =>
