@@ -2,6 +2,7 @@ import { execSync } from 'node:child_process';
 import { chmodSync, rmSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
+import { build } from 'vite';
 
 rmSync('dist', { recursive: true, force: true });
 execSync('tsc', { stdio: 'inherit' });
@@ -15,3 +16,5 @@ const { code } = await bundleWorkflowCode({
   logger: new DefaultLogger('ERROR'),
 });
 writeFileSync('dist/workflow-bundle.js', code);
+
+await build({ configFile: 'console/vite.config.mjs' });

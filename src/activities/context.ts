@@ -65,6 +65,7 @@ export interface Services {
   conversations: ConversationCache;
   /** Names this machine, for pinned tools. */
   machine: string;
+  isSearchable(): Promise<boolean>;
   isRunning(sessionId: string): Promise<boolean>;
 }
 

@@ -12,10 +12,12 @@ export interface Meter {
 
 /** Nothing, and so no cost, for a session that no budget can cover. */
 export function meterFor(store: Store, session: SessionRef, agent: HostedAgent): Meter | undefined {
-  if (!agent.allowance && !session.parent) return;
+  // An agent with sub-agents must also tell them when its budget has been taken away.
+  if (!agent.allowance && !session.parent && !agent.registry.local().some((tool) => 'subAgent' in tool)) return;
   return {
     async admit(choice) {
-      const { exhausted, hasDollarLimit } = await store.checkBudgets(session, agent.allowance);
+      const { exhausted, hasDollarLimit, isOrphan } = await store.checkBudgets(session, agent.allowance);
+      if (isOrphan) throw new FinalFailure('terminated', 'The turn that called this sub-agent has ended.');
       const unpriced = hasDollarLimit && unpricedProblem(choice, agent.prices);
       if (unpriced) throw new FinalFailure('unknown_price', unpriced);
       if (!exhausted) return;

@@ -8,7 +8,7 @@ import { needsApproval } from '../tools/input.js';
 import { approvalTimeoutOf, specOf, timeoutOf } from '../tools/tool.js';
 import { withAttempt, type StreamAttempt } from './attempt.js';
 import { deliverContext } from './context-delivery.js';
-import { FinalFailure, type ActivityContext, type HostedAgent } from './context.js';
+import { FinalFailure, type ActivityContext, type HostedAgent, type Services } from './context.js';
 import { generateWithFallback } from './fallback.js';
 import type { Generated } from './generate.js';
 import { nativeSchema, readOutput } from './output.js';
@@ -30,13 +30,7 @@ export function modelStep(input: ModelInput, context: ActivityContext): Promise<
     const outputSchema = input.schema && nativeSchema(input.schema);
     const request = { ...options, ...tools, system, messages, outputSchema, sessionId: input.session.id };
     try {
-      return await describeReply(
-        await generateWithFallback(request, attempt),
-        input,
-        attempt,
-        options,
-        context.machine,
-      );
+      return await describeReply(await generateWithFallback(request, attempt), input, attempt, options, context);
     } catch (error) {
       if (!(error instanceof ProviderError && error.code === 'context_overflow')) throw error;
       return recoverFromOverflow(error, agent, input);
@@ -83,7 +77,7 @@ async function describeReply(
   input: ModelInput,
   { agent, messages }: StreamAttempt,
   options: RequestOptions,
-  machine: string,
+  services: Services,
 ): Promise<ModelResult> {
   const calls = await Promise.all(
     toolCallsOf(message).map((call, position) => planCall(call, callPartIds[position]!, agent, input)),
@@ -99,8 +93,8 @@ async function describeReply(
       input.schema && message.finishReason === 'end_turn'
         ? readOutput(textOf(message.content), input.schema)
         : undefined,
-    facts: { ...agent.facts, model: message.model },
-    machine: calls.some(({ pinned }) => pinned) ? machine : undefined,
+    facts: { ...agent.facts, model: message.model, searchable: await services.isSearchable() },
+    machine: calls.some(({ pinned }) => pinned) ? services.machine : undefined,
     sequential: options.parallelToolCalls === false || undefined,
     lastStep: input.stepsTaken + 1 >= agent.maxSteps || undefined,
     compactAfter: (endsWell && wantsCompaction(agent, 'afterTurn', [...messages, message])) || undefined,

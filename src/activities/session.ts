@@ -8,8 +8,9 @@ import { schemaProblem } from './output.js';
 
 export async function openSession(
   { session, startedAt }: ActivityInput<'openSession'>,
-  { store, agents, machine }: Services,
+  services: Services,
 ): Promise<ActivityOutput<'openSession'>> {
+  const { store, agents, machine } = services;
   if (session.parent && !(await store.session(session.parent)))
     throw new FinalFailure('refused', 'The parent session was deleted.');
   const before = await store.session(session.id);
@@ -39,27 +40,31 @@ export async function openSession(
     step,
     messages,
     workedMs,
-    facts: hosted?.facts ?? {},
+    facts: { ...hosted?.facts, searchable: await services.isSearchable() },
     problem,
   };
 }
 
 export async function admitSend(
-  { session, id, guarded, seal, schema }: ActivityInput<'admitSend'>,
+  input: ActivityInput<'admitSend'>,
   services: Services,
 ): Promise<ActivityOutput<'admitSend'>> {
+  const { session, id, guarded, seal, schema } = input;
   const { store } = services;
+  const {
+    allowRemote = {},
+    facts: { timeBudget },
+  } = await requireAgent(services, session);
   const [known] = await store.outcomes(session.id, [id]);
-  if (known) return { known: { id, fingerprint: known.fingerprint, outcome: known.outcome } };
-  if (guarded && seal !== sealOf(store, session.id, id, guarded)) {
-    const { allowRemote = {} } = await requireAgent(services, session);
-    const refuse = (what: string, option: string) => ({
-      problem: `A remote send may not carry ${what} unless the agent sets allowRemote.${option}.`,
-    });
-    if (guarded.files.length && !allowRemote.files) return refuse('files by URL or reference', 'files');
-    if (guarded.providerOptions && !allowRemote.providerOptions) return refuse('providerOptions', 'providerOptions');
-  }
-  return { problem: schema && schemaProblem(schema) };
+  if (known) return { known: { id, fingerprint: known.fingerprint, outcome: known.outcome }, timeBudget };
+  const remote = guarded && seal !== sealOf(store, session.id, id, guarded) ? guarded : { files: [] };
+  const refusal = (what: string, option: string) =>
+    `A remote send may not carry ${what} unless the agent sets allowRemote.${option}.`;
+  const problem =
+    (remote.files.length > 0 && !allowRemote.files && refusal('files by URL or reference', 'files')) ||
+    (remote.providerOptions && !allowRemote.providerOptions && refusal('providerOptions', 'providerOptions')) ||
+    (schema && schemaProblem(schema));
+  return { problem, timeBudget };
 }
 
 export async function interruptStep(

@@ -1,10 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { withinTurn } from '../client/within-turn.js';
 import type { TurnEventBody } from '../core/events.js';
-import { errorResult, type UserContent } from '../core/messages.js';
+import { errorResult } from '../core/messages.js';
 import type { CallInput, CallResult } from '../core/steps.js';
-import { shorten } from '../core/text.js';
-import { ASK_USER } from '../tools/built-in.js';
 import { requireAgent, RetryLater, StepClosed, type ActivityContext, type Services } from './context.js';
 import { meterFor } from './meter.js';
 import { runTool, type Verdict } from './tool-run.js';
@@ -79,7 +77,7 @@ async function record(input: CallInput, verdict: Verdict, { store }: Services): 
   return (await persist(() => store.recordCall(input, verdict.runs, called, events))) ? called : undefined;
 }
 
-function describe({ call, plan: { partId }, approval }: CallInput, verdict: Verdict): [CallResult, TurnEventBody[]] {
+function describe({ call, plan: { partId } }: CallInput, verdict: Verdict): [CallResult, TurnEventBody[]] {
   const { usage, fatal } = verdict;
   if ('deferred' in verdict) {
     const unfinished = { type: 'outcome_unknown', message: 'The session was ended before this call had finished.' };
@@ -90,18 +88,11 @@ function describe({ call, plan: { partId }, approval }: CallInput, verdict: Verd
       { result: errorResult(call, verdict.error), usage, fatal },
       [{ type: 'action:error', partId, error: verdict.error }],
     ];
-  const content =
-    approval?.edited && call.name !== ASK_USER ? withEditNote(verdict.content, call.parameters) : verdict.content;
+  const { content } = verdict;
   return [
     { result: { id: call.id, name: call.name, content }, usage },
     [{ type: 'action:complete', partId, result: { type: 'success', content } }],
   ];
-}
-
-/** The conversation keeps the call as the model wrote it, so the model must be told what really ran. */
-function withEditNote(content: UserContent, input: unknown): UserContent {
-  const text = `\n[The approver changed the input to ${shorten(JSON.stringify(input), 4000)}]`;
-  return typeof content === 'string' ? content + text : [...content, { type: 'text', text }];
 }
 
 /** What a tool did exists only in this process until it is written, so an outage of the store is waited out. */

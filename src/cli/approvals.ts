@@ -1,8 +1,8 @@
 import { createInterface } from 'node:readline/promises';
 import { isRecord } from '../core/json.js';
-import type { Decision, PendingApproval } from '../core/protocol.js';
-import { ASK_USER } from '../tools/built-in.js';
-import { note, plain, shellWord, visibleJson } from './terminal.js';
+import { ASK_USER, type Decision, type PendingApproval } from '../core/protocol.js';
+import { visibleJson } from '../core/text.js';
+import { note, plain, shellWord } from './terminal.js';
 
 /** The whole input: nobody can approve what they have not been shown. */
 export function describeApproval({ tool, input, deadline }: PendingApproval): string {

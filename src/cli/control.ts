@@ -1,6 +1,9 @@
 import type { SessionClient } from '../client/session-client.js';
 import { isHosted } from '../client/workers.js';
+import { WorkflowLink } from '../client/workflow-link.js';
 import { LonghaulError } from '../core/errors.js';
+import type { OperationList } from '../core/protocol.js';
+import { formatUsage } from '../core/usage.js';
 import { approveCommand, describeApproval, parseInput } from './approvals.js';
 import { Display } from './display.js';
 import { readMessage } from './input.js';
@@ -13,7 +16,7 @@ import {
   recallAgent,
   rememberAgent,
 } from './project.js';
-import { formatUsage, note, printJson } from './terminal.js';
+import { note, printJson } from './terminal.js';
 import { followTurns, pendingApprovalsOf } from './turns.js';
 
 const CHECK_EVERY_MS = 3000;
@@ -43,15 +46,14 @@ async function requireWorker(id: string): Promise<void> {
   if (problem) throw new LonghaulError('NO_WORKER', problem);
 }
 
+/** Gives up on `work` if the session loses its worker, or is deleted. */
 async function whileHosted<T>(id: string, work: Promise<T>): Promise<T> {
   let timer;
   const lost = new Promise<never>((_resolve, reject) => {
+    const check = () => requireWorker(id).then(() => existing(id));
     timer = setInterval(
       () =>
-        void missingWorker(id).then(
-          (problem) => problem && reject(new LonghaulError('NO_WORKER', problem)),
-          () => {},
-        ),
+        check().catch((error: LonghaulError) => /^(NO_WORKER|SESSION_NOT_FOUND)$/.test(error.code) && reject(error)),
       CHECK_EVERY_MS,
     );
   });
@@ -160,12 +162,13 @@ export async function stop(id: string): Promise<void> {
 
 export async function cancel(id: string): Promise<void> {
   const session = await existing(id);
-  const turn = (await (await (await projectRuntime()).store()).session(id))?.turn;
-  if (!turn) return console.log('No turn is running.');
-  await session.cancel(turn.id);
-  // This process may be the only one to run the workflow, so it stays until the turn has ended.
-  await session.result(turn.id);
+  const [active] =
+    (await new WorkflowLink(await projectRuntime(), id).query<OperationList>('operations'))?.pending ?? [];
+  if (!active) return console.log('No turn is running.');
+  await session.cancel(active.id);
   console.log('Cancelled.');
+  // This process may be the only one to run the workflow, so it stays until the turn has ended.
+  await whileHosted(id, session.result(active.id));
 }
 
 export async function clear(id: string): Promise<void> {

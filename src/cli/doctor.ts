@@ -1,3 +1,4 @@
+import { hasSearchAttributes, registerCommand } from '../client/search-attributes.js';
 import { hasWorker } from '../client/workers.js';
 import { messageOf } from '../core/errors.js';
 import { backgroundHosts } from './background.js';
@@ -24,6 +25,11 @@ const CHECKS: Record<string, () => Promise<string>> = {
     await runtime.temporal();
     const { address, namespace } = runtime.settings;
     return address ? `${address}, namespace ${namespace}` : `embedded, at ${(await runtime.server())!.address}`;
+  },
+  async 'Search attributes'() {
+    const runtime = await projectRuntime();
+    if (await hasSearchAttributes(runtime)) return 'registered';
+    return `missing, so the Temporal UI cannot filter by agent or state. Add them with:\n  ${registerCommand(runtime.settings.namespace)}`;
   },
   async Workers() {
     const runtime = await projectRuntime();

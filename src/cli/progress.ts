@@ -1,7 +1,7 @@
 import type { TurnEvent } from '../core/events.js';
 import { oneLine } from '../core/text.js';
-import { addUsage, noUsage } from '../core/usage.js';
-import { formatDuration, formatUsage, styled } from './terminal.js';
+import { formatUsage, addUsage, noUsage } from '../core/usage.js';
+import { formatDuration, styled } from './terminal.js';
 
 const REDRAW_MS = 250;
 

@@ -8,23 +8,15 @@ import { LonghaulError, messageOf } from '../core/errors.js';
 import { isRecord } from '../core/json.js';
 import { idProblem } from '../core/limits.js';
 import { SESSION_STATES, type SessionStateName } from '../core/protocol.js';
-import { oneLine } from '../core/text.js';
+import { visibleJson, oneLine } from '../core/text.js';
 import { Transcript } from '../core/transcript.js';
+import { formatCost, formatUsage } from '../core/usage.js';
 import { summarise } from '../stores/catalogue.js';
 import { approveCommand, describeApproval } from './approvals.js';
 import { readText } from './dot-env.js';
 import { Printer } from './printer.js';
 import { chooseNamed, noSuchSession, projectConfig, recallAgent, rememberAgent } from './project.js';
-import {
-  formatCost,
-  formatDuration,
-  formatUsage,
-  note,
-  plain,
-  priceAdvice,
-  printJson,
-  visibleJson,
-} from './terminal.js';
+import { formatDuration, note, plain, priceAdvice, printJson } from './terminal.js';
 
 async function open(id: string) {
   const store = await openConfiguredStore(readSettings());
@@ -56,7 +48,7 @@ export async function sessions(options: {
       now,
       `${formatDuration(Date.now() - Date.parse(updatedAt))} ago`,
       String(usage.in + usage.out),
-      formatCost(usage),
+      formatCost(usage.cost),
       oneLine(title, 40),
     ]),
   ];

@@ -26,8 +26,8 @@ export interface ServeOptions extends WorkerOptions {
 /** What the gateway is put in front of. */
 interface Behind {
   client: LonghaulClient;
-  /** For the example command. */
-  agent?: string;
+  agents: string[];
+  temporalUi?: string;
   stop(): Promise<void>;
 }
 
@@ -66,7 +66,8 @@ function announce(url: string, { token, inShell, file }: ReturnType<typeof findT
   const body = shellWord(JSON.stringify({ agent, message: 'Hello', wait: true }));
   const source = file ? `${process.stdout.isTTY ? `${token}, ` : ''}kept in ${file}` : 'LONGHAUL_TOKEN';
   const curl = `curl ${url}/v1/sessions/demo/messages -H "Authorization: Bearer ${inShell}" -d ${body}`;
-  console.log(`Gateway:         ${url}\nToken:           ${source}\n\n${curl}\n`);
+  const link = `${url}/${process.stdout.isTTY && file ? `#token=${token}` : ''}`;
+  console.log(`Gateway:         ${url}\nConsole:         ${link}\nToken:           ${source}\n\n${curl}\n`);
 }
 
 async function runGateway(options: ServeOptions, start: () => Promise<Behind>): Promise<void> {
@@ -82,9 +83,13 @@ async function runGateway(options: ServeOptions, start: () => Promise<Behind>): 
   let behind: Behind | undefined;
   try {
     behind = await start();
-    const gateway = createGateway({ client: behind.client, token: secret.token, allowedOrigins: options.allowOrigin });
+    const { client, agents, temporalUi = process.env.LONGHAUL_TEMPORAL_UI?.replace(/\/$/, '') || undefined } = behind;
+    if (temporalUi && !/^https?:\/\/[^/]/.test(temporalUi))
+      throw new LonghaulError('INVALID_OPTION', 'LONGHAUL_TEMPORAL_UI must be an http:// or https:// URL.');
+    const allowedOrigins = [...(options.allowOrigin ?? []), ...(temporalUi ? [new URL(temporalUi).origin] : [])];
+    const gateway = createGateway({ client, token: secret.token, allowedOrigins, console: { agents, temporalUi } });
     open(gateway);
-    announce(url, secret, behind.agent);
+    announce(url, secret, behind.agents[0]);
     await stopping;
     note('Finishing the running calls. Signal again to stop at once.');
     const closed = new Promise((resolve) => server.close(resolve));
@@ -106,14 +111,15 @@ export function serve(options: ServeOptions): Promise<void> {
     const lease = address ? undefined : await joinServer(home, { onNotice: note });
     if (lease) console.log(`Temporal server: ${lease.address}\nTemporal UI:     ${lease.uiUrl}`);
     const stop = () => client.close().finally(() => lease?.release());
-    return { client, agent: config && Object.keys(config.agents)[0], stop };
+    return { client, agents: Object.keys(config?.agents ?? {}), temporalUi: lease?.uiUrl, stop };
   });
 }
 
 export function dev(options: ServeOptions): Promise<void> {
   return runGateway(options, async () => {
     const worker = await startConfiguredWorker(options);
-    const client = new LonghaulClient(Runtime.for(worker.settings));
-    return { client, agent: worker.agents[0], stop: () => worker.stop() };
+    const runtime = Runtime.for(worker.settings);
+    const client = new LonghaulClient(runtime);
+    return { client, agents: worker.agents, temporalUi: (await runtime.server())?.uiUrl, stop: () => worker.stop() };
   });
 }

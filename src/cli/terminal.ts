@@ -1,18 +1,9 @@
 import { styleText } from 'node:util';
+import { visibleJson } from '../core/text.js';
 import type { Stats } from '../core/usage.js';
 
 /** Drops control characters, so that a model's or a tool's text cannot drive the terminal. */
 export const plain = (text: string): string => text.replace(/[^\P{Cc}\n\t]/gu, '');
-
-/** JSON that also shows the characters which a terminal would act on, hide, or use to reorder the rest. */
-export function visibleJson(value: unknown, indent?: number): string {
-  const escape = (found: string) =>
-    found
-      .split('')
-      .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)
-      .join('');
-  return JSON.stringify(value, undefined, indent).replace(/[^\P{Cc}\n]|\p{Cf}/gu, escape);
-}
 
 export const printJson = (value: unknown): void => console.log(visibleJson(value));
 
@@ -41,16 +32,6 @@ export function formatDuration(ms: number): string {
     ] as const
   ).find(([least]) => seconds >= 2 * least) ?? [1, 's'];
   return `${Math.floor(seconds / size)} ${unit}`;
-}
-
-export const formatCost = ({ cost }: Stats): string =>
-  cost === undefined ? '?' : `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
-
-export function formatUsage(usage: Stats): string {
-  const tokens = `${usage.in.toLocaleString('en')} in, ${usage.out.toLocaleString('en')} out`;
-  return usage.in + usage.out
-    ? `${tokens}, ${usage.cost === undefined ? 'cost unknown' : formatCost(usage)}`
-    : 'no tokens yet';
 }
 
 /** Says where to set the prices that are missing, if any are. */

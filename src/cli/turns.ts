@@ -2,9 +2,10 @@ import type { AgentHandle } from '../client/results.js';
 import type { SessionClient } from '../client/session-client.js';
 import { LonghaulError } from '../core/errors.js';
 import type { PendingApproval } from '../core/protocol.js';
+import { formatUsage } from '../core/usage.js';
 import { Display } from './display.js';
 import { carryOnCommand, projectRuntime } from './project.js';
-import { formatUsage, note, printJson } from './terminal.js';
+import { note, printJson } from './terminal.js';
 
 /** Ctrl-C ends only this process. The session is left as after any crash. */
 export function pauseOnInterrupt(sessionId: string): void {

@@ -106,7 +106,7 @@ export async function openConfiguredStore({ store, home, encryptionKey }: Settin
 export interface Lazy<T> {
   (): Promise<T>;
   started?: Promise<T>;
-  reset(): Promise<T> | undefined;
+  reset: () => Promise<T> | undefined;
 }
 
 /** Shares one start among its callers. After a failure, or `reset`, the next call starts again. */

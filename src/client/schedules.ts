@@ -3,7 +3,7 @@ import { LonghaulError, messageOf } from '../core/errors.js';
 import type { Json } from '../core/json.js';
 import { WORKFLOW_TYPE } from '../core/protocol.js';
 import { parseSend } from '../core/requests.js';
-import { oneLine } from '../core/text.js';
+import { escapeMarkdown, oneLine } from '../core/text.js';
 import type { Backend } from './connection.js';
 import { keepAlive } from './keep-alive.js';
 
@@ -70,6 +70,7 @@ export class Schedules {
           workflowId: id,
           taskQueue: this.#backend.settings.taskQueue,
           workflowTaskTimeout: '3s',
+          staticSummary: escapeMarkdown(oneLine(`Scheduled run of ${agent}: ${message}`, 120)),
           args: [{ agent, message, params, closeWhenIdle: true }],
         },
       }),

@@ -4,7 +4,7 @@ import { LonghaulError, messageOf } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
 import { canonicalJson, fingerprint } from '../core/json.js';
 import { idProblem, LIMITS } from '../core/limits.js';
-import type { AgentSession, UserContent } from '../core/messages.js';
+import { textOf, type AgentSession, type UserContent } from '../core/messages.js';
 import type {
   ConversationVersion,
   Decision,
@@ -260,9 +260,10 @@ export class SessionClient {
     return ((await store.session(this.sessionId))?.state ?? 'closed') !== 'closed';
   }
 
-  async #start(store: Store, name: string, argument: object): Promise<true> {
+  async #start(store: Store, name: string, argument: Partial<SendRequest>): Promise<true> {
     const { agent, params } = this.#owner;
-    await this.#link.signalWithStart(name, { ...argument, host: await this.#attach(store) }, { agent, params });
+    const about = `${typeof agent === 'string' ? `Agent ${agent}` : 'Agent session'}: ${textOf(argument.message ?? name)}`;
+    await this.#link.signalWithStart(name, { ...argument, host: await this.#attach(store) }, { agent, params }, about);
     return true;
   }
 

@@ -1,7 +1,7 @@
 import type { Client } from '@temporalio/client';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { STORE_MEMO, WORKFLOW_TYPE, type StartRequest } from '../core/protocol.js';
-import { oneLine } from '../core/text.js';
+import { escapeMarkdown, oneLine } from '../core/text.js';
 import { tracked, type Backend } from './connection.js';
 
 const QUERY_TIMEOUT_MS = 8000;
@@ -62,7 +62,7 @@ export class WorkflowLink {
     return (await signalled) ?? false;
   }
 
-  async signalWithStart(name: string, argument: object, start: StartRequest): Promise<void> {
+  async signalWithStart(name: string, argument: object, start: StartRequest, about = ''): Promise<void> {
     if (!this.#checked) await this.describe();
     await this.#call((client) =>
       client.workflow.signalWithStart(WORKFLOW_TYPE, {
@@ -70,6 +70,7 @@ export class WorkflowLink {
         taskQueue: this.#backend.settings.taskQueue,
         // A worker that dies inside a workflow task holds the session up for this long.
         workflowTaskTimeout: '3s',
+        staticSummary: escapeMarkdown(oneLine(about, 120)) || undefined,
         args: [start],
         signal: name,
         signalArgs: [argument],

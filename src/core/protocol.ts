@@ -14,6 +14,11 @@ export const storeQueueOf = (taskQueue: string): string => `${taskQueue}.store`;
 /** The queue of the tools that are pinned to one machine. */
 export const machineQueueOf = (taskQueue: string, machine: string): string => `${taskQueue}.machine.${machine}`;
 
+export const SEARCH_ATTRIBUTES = { agent: 'LonghaulAgent', state: 'LonghaulState' } as const;
+
+/** The id of the one send that a parent gives a sub-agent. */
+export const SUB_AGENT_SEND_ID = 'task';
+
 /** The memo field that names the store which holds a session. */
 export const STORE_MEMO = 'longhaulStore';
 
@@ -92,6 +97,9 @@ export interface OutcomeRecord {
 /** `waiting` means that an approval is pending, whatever else is running. */
 export const SESSION_STATES = ['idle', 'running', 'compacting', 'waiting', 'sleeping', 'closed'] as const;
 export type SessionStateName = (typeof SESSION_STATES)[number];
+
+/** The built-in tool whose pending approval is a question. */
+export const ASK_USER = 'askUser';
 
 export interface PendingApproval {
   id: string;

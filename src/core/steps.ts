@@ -13,7 +13,10 @@ export type Listener = 'contextStore' | 'onResult' | 'onApproval';
 /** What the workflow knows of its agent. Every reply brings it up to date, so a redeploy can change it. */
 export interface AgentFacts {
   /** For summaries in the Temporal UI. */
+  name?: string;
   model?: string;
+  /** The cluster knows Longhaul's search attributes. */
+  searchable?: boolean;
   listeners?: Listener[];
   timeBudget?: { ms: number; per: 'send' | 'session' };
 }
@@ -134,12 +137,18 @@ export interface Remains {
   calls: Record<number, CallResult | null>;
 }
 
+/** The Temporal UI shows only the type of a local activity, so `callToolLocally` runs under this and the tool's name. */
+export const LOCAL_CALL_PREFIX = 'localTool • ';
+
 export interface SessionActivities {
   openSession(input: { session: SessionRef; startedAt: number }): Opened;
-  admitSend(input: { session: SessionRef; id: string; guarded?: GuardedParts; seal?: string; schema?: JsonSchema }): {
-    known?: OutcomeRecord;
-    problem?: string;
-  };
+  admitSend(input: {
+    session: SessionRef;
+    id: string;
+    guarded?: GuardedParts;
+    seal?: string;
+    schema?: JsonSchema;
+  }): { known?: OutcomeRecord; problem?: string } & Pick<AgentFacts, 'timeBudget'>;
   modelStep(input: ModelInput): ModelResult;
   compactConversation(input: CompactInput): CompactResult;
   callTool(input: CallInput): CallResult;

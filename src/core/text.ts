@@ -13,3 +13,13 @@ export function oneLine(text: string, length = 200): string {
 export function escapeMarkdown(text: string): string {
   return text.replace(/[\\`*[\]<>|~&#]|(?<![\p{L}\p{N}])_|_(?![\p{L}\p{N}])/gu, '\\$&');
 }
+
+/** JSON that also shows the characters which a terminal or a page would act on, hide, or use to reorder the rest. */
+export function visibleJson(value: unknown, indent?: number): string {
+  const escape = (found: string) =>
+    found
+      .split('')
+      .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)
+      .join('');
+  return JSON.stringify(value, undefined, indent).replace(/[^\P{Cc}\n]|\p{Cf}/gu, escape);
+}

@@ -44,3 +44,13 @@ export function addUsage(a: Stats, b: Stats): Stats {
   }
   return { ...addCounts(a, b), ...(breakdown.length > 0 && { breakdown }) };
 }
+
+export const formatCost = (cost: number | undefined): string =>
+  cost === undefined ? 'unknown' : `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
+
+const grouped = (count: number) => String(count).replace(/\B(?=(\d{3})+$)/g, ',');
+
+export function formatUsage({ in: input, out, cost }: Stats): string {
+  if (!input && !out) return 'no tokens yet';
+  return `${grouped(input)} tokens in, ${grouped(out)} out, ${cost === undefined ? 'cost unknown' : formatCost(cost)}`;
+}

@@ -77,9 +77,23 @@ export class Access {
     return !!this.#token && !!given && timingSafeEqual(digest(given), this.#token);
   }
 
+  /** The Temporal UI can send a cookie but no token. Browsers share cookies across ports, so this one opens only the codec. */
+  get codecCookie(): string | undefined {
+    return this.#token && `longhaul-codec=${digest(`codec ${this.#token.toString('hex')}`).toString('hex')}`;
+  }
+
+  #isOperator(request: Request, action: GatewayAction): boolean {
+    const expected = action === 'codec' && !this.#isCrossOrigin(request) && this.codecCookie;
+    const cookies = request.headers.get('cookie')?.split('; ') ?? [];
+    return (
+      this.hasToken(request) ||
+      (!!expected && cookies.some((cookie) => timingSafeEqual(digest(cookie), digest(expected))))
+    );
+  }
+
   /** Refuses what can be refused before the body is read. */
-  screen(request: Request): void {
-    if (this.hasToken(request)) return;
+  screen(request: Request, action: GatewayAction): void {
+    if (this.#isOperator(request, action)) return;
     if (!this.#authorize)
       throw new LonghaulError('UNAUTHORIZED', 'Send the gateway\'s token as "Authorization: Bearer <token>".');
     if (!['GET', 'HEAD'].includes(request.method) && this.#isCrossOrigin(request))
@@ -89,7 +103,7 @@ export class Access {
   /** Throws unless the action is allowed. Returns the agent and params that the session is to have. */
   async check(access: AccessRequest): Promise<SessionOptions> {
     const { request, sessionId, action, agent, params } = access;
-    if (this.hasToken(request)) return { agent, params };
+    if (this.#isOperator(request, action)) return { agent, params };
     const answer = await this.#ask(access);
     const grant = answer === true ? {} : sessionId !== undefined && isGrant(answer) && answer;
     if (!grant) throw forbidden(`You may not do this ("${action}").`);

@@ -5,6 +5,7 @@ import { lazily } from '../client/connection.js';
 import { LonghaulError } from '../core/errors.js';
 import { idProblem } from '../core/limits.js';
 import { Access, type AccessOptions, type GatewayAction } from './access.js';
+import { serveConsole } from './console.js';
 import { errorResponse, invalidRequest } from './errors.js';
 import { Holds } from './holds.js';
 import { readLimits, type GatewayLimits } from './limits.js';
@@ -23,6 +24,8 @@ export interface GatewayOptions extends AccessOptions {
   limits?: Partial<GatewayLimits>;
   /** Where the gateway is mounted, such as `/api/agents`. */
   basePath?: string;
+  /** Serves the web console at the base path. It offers these agents, and links runs to the Temporal UI at this URL. */
+  console?: { agents?: string[]; temporalUi?: string };
 }
 
 export interface Gateway {
@@ -49,6 +52,8 @@ export function createGateway(options: GatewayOptions): Gateway {
   const [access, limits] = [new Access(options), readLimits(options.limits)];
   const services: Services = {
     client,
+    access,
+    console: options.console,
     holds: new Holds(limits),
     queues: new Queues(client.backend, limits.queueLength),
   };
@@ -56,7 +61,7 @@ export function createGateway(options: GatewayOptions): Gateway {
   async function serve(route: Route, { req }: Context): Promise<Response> {
     const { action } = route;
     const request = req.raw;
-    if (action !== 'public') access.screen(request);
+    if (action !== 'public') access.screen(request, action);
     const input = {
       request,
       path: req.param(),
@@ -86,6 +91,7 @@ export function createGateway(options: GatewayOptions): Gateway {
       serve(route, context).catch((error: unknown) => errorResponse(error, access.hasToken(context.req.raw))),
     );
   }
+  if (options.console) serveConsole(app, basePath);
   const document = lazily(() => openApiDocument(ROUTES, basePath));
   app.get(`${basePath}/openapi.json`, async () => Response.json(await document()));
   app.notFound(({ req }) => {

@@ -2,13 +2,15 @@ import { z } from 'zod';
 import type { LonghaulClient, RemoteSession, SessionOptions } from '../client/connect.js';
 import { WorkflowLink } from '../client/workflow-link.js';
 import { LonghaulError } from '../core/errors.js';
-import type { GatewayAction } from './access.js';
+import type { Access, GatewayAction } from './access.js';
 import { invalidRequest } from './errors.js';
 import type { Holds } from './holds.js';
 import type { Queues } from './queues.js';
 
 export interface Services {
   client: LonghaulClient;
+  access: Access;
+  console?: { agents?: string[]; temporalUi?: string };
   holds: Holds;
   queues: Queues;
 }

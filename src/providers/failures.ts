@@ -64,11 +64,11 @@ function explain(code: ProviderErrorCode, { keySetting = 'the API key' }: Failur
     context_overflow: ['found the prompt too long', 'Compact the conversation or send less.'],
     invalid_request: ['rejected the request', 'Check the model name, the base URL and the request options.'],
     rate_limit: ['is limiting the request rate', 'Wait, or raise the rate limit.'],
-    overloaded: ['is overloaded', 'Try again later.'],
-    server_error: ['failed', 'Try again later.'],
+    overloaded: ['is overloaded', ''],
+    server_error: ['failed', ''],
     connection: ['could not be reached', 'Check the base URL and the network.'],
     malformed_reply: ['could not make a usable reply', 'If this persists, simplify the schemas.'],
-    stalled: ['went silent', 'Try again later.'],
+    stalled: ['went silent', ''],
     cut_stream: ['did not finish its reply', 'If this persists, check the base URL and any proxy.'],
   };
   return explanations[code];
@@ -80,7 +80,7 @@ export function providerError(code: ProviderErrorCode, source: FailureSource, fa
   const [cause, fix] = explain(code, source);
   // Redacted before it is shortened, or a cut could leave half a key.
   const said = oneLine(redact(failure.message), 400).replace(/\.$/, '');
-  const message = `${redact(source.label)} ${cause}${status ? ` (${status})` : ''}: ${said}. ${fix}`;
+  const message = `${redact(source.label)} ${cause}${status ? ` (${status})` : ''}: ${said}. ${fix}`.trimEnd();
   return new ProviderError(code, message, { status, retryAfterMs });
 }
 

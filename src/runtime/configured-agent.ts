@@ -14,6 +14,7 @@ import { promptCompactor } from '../core/prompt-compactor.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
 import { pickRequestOptions } from '../core/requests.js';
 import type { AgentFacts } from '../core/steps.js';
+import { oneLine } from '../core/text.js';
 import { contextWindowOf, type ModelChoice, type Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { FileResolver } from '../tools/files.js';
@@ -72,7 +73,12 @@ export class ConfiguredAgent implements HostedAgent {
     const listeners = (['contextStore', 'onResult', 'onApproval'] as const).filter((name) => config[name]);
     const { time, per = 'send', ...amounts } = config.budget ?? {};
     const timeBudget = time === undefined ? undefined : { ms: toMilliseconds(time, '"budget.time"'), per };
-    this.facts = { model: config.model, listeners: listeners.length ? listeners : undefined, timeBudget };
+    this.facts = {
+      name: config.name && oneLine(config.name),
+      model: config.model,
+      listeners: listeners.length ? listeners : undefined,
+      timeBudget,
+    };
     this.allowance = config.budget && { ...amounts, per };
     this.#share = share;
     this.allowRemote = config.allowRemote;

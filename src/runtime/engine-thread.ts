@@ -9,7 +9,7 @@ import type { ConnectionOptions } from '../client/connection.js';
 import { createDataConverter } from '../client/data-converter.js';
 import { messageOf } from '../core/errors.js';
 import { ENCRYPTION_FLAG } from '../core/protocol.js';
-import type { ActivityName } from '../core/steps.js';
+import { LOCAL_CALL_PREFIX, type ActivityName } from '../core/steps.js';
 import { Keyring } from '../stores/encryption.js';
 import type { EngineOptions, MainThread } from './engine.js';
 
@@ -94,6 +94,11 @@ const engine = {
       activities: {
         ...Object.fromEntries(activityNames.map((name) => [name, (input: unknown) => relay(name, input)])),
         identifyWorker: async () => identity,
+        async default(input: unknown) {
+          const { activityType } = Context.current().info;
+          if (activityType.startsWith(LOCAL_CALL_PREFIX)) return relay('callToolLocally', input);
+          throw new Error(`Longhaul has no activity "${activityType}"`);
+        },
       },
       maxConcurrentActivityTaskExecutions: MAX_CONCURRENT_ACTIVITIES,
       maxHeartbeatThrottleInterval: '500ms',

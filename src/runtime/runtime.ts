@@ -13,6 +13,7 @@ import {
 } from '../client/connection.js';
 import type { Backend } from '../client/connection.js';
 import { keepAlive } from '../client/keep-alive.js';
+import { hasSearchAttributes } from '../client/search-attributes.js';
 import { readSettings, type RuntimeOptions, type Settings } from '../client/settings.js';
 import { checkSharedStore, workerIdentity } from '../client/store-check.js';
 import { WorkflowLink } from '../client/workflow-link.js';
@@ -28,6 +29,7 @@ import { joinServer, type ServerLease } from './server/index.js';
 const RESTART_DELAY_MS = 1000;
 /** Whatever asked a worker to stop will kill it when it has waited long enough. */
 const DRAIN_MS = 60 * 60 * 1000;
+const ASK_AGAIN_MS = 60_000;
 const DAY_SECONDS = 86_400;
 
 const runtimes = new Map<string, Runtime>();
@@ -57,6 +59,13 @@ export class Runtime implements Backend {
 
   readonly store = lazily(() => openConfiguredStore(this.settings));
 
+  /** The embedded server has the attributes. A cluster that lacks them is asked again now and then. */
+  readonly #isSearchable = lazily(async (): Promise<boolean> => {
+    const searchable = !this.settings.address || (await hasSearchAttributes(this));
+    if (!searchable) setTimeout(this.#isSearchable.reset, ASK_AGAIN_MS).unref();
+    return searchable;
+  });
+
   readonly services = lazily(async (): Promise<Services> => {
     const store = await this.store();
     return {
@@ -65,6 +74,7 @@ export class Runtime implements Backend {
         find: async (session) => (session.agent ? this.#named?.find(session) : this.#findInline(session)),
       },
       machine: this.#machine,
+      isSearchable: this.#isSearchable,
       conversations: new ConversationCache(store),
       isRunning: async (id) => !!(await new WorkflowLink(this, id).describe()),
     };

@@ -35,7 +35,6 @@ export function createAgentTool<Schema extends z.ZodType = typeof TASK>({
     ...options,
     schema: options.schema ?? (TASK as unknown as Schema),
     idempotent: true,
-    local: true,
     execute: (input) =>
       new Deferral({ type: 'agent', message: messageFor(input), agent: typeof agent === 'string' ? agent : undefined }),
     async subAgent() {

@@ -1,5 +1,6 @@
 import type { Allowance } from '../core/budget.js';
 import type { SessionRef } from '../core/journal.js';
+import { SUB_AGENT_SEND_ID } from '../core/protocol.js';
 import type { Stats } from '../core/usage.js';
 import { lock, lockParent, saveQuietly, type Spent, type StoredSession } from './sessions.js';
 import type { Sql } from './sql.js';
@@ -17,6 +18,8 @@ export interface Standing {
   /** The first limit of this session, or of one above it, that is used up. */
   exhausted?: { name: keyof Spent; limit: number };
   hasDollarLimit: boolean;
+  /** It is at work for a turn that has ended, and so outside that turn's budget. */
+  isOrphan: boolean;
 }
 
 /** Records a session's own budget where its sub-agents find it, on whichever worker they run, and checks them all. */
@@ -36,6 +39,7 @@ export function* checkBudgets(ref: SessionRef, own: Allowance | undefined): Sql<
   );
   return {
     exhausted: limits.find(({ used, limit }) => used >= limit),
+    isOrphan: !!lineage.at(-1)!.nest && lineage.at(-1)!.turn?.id === SUB_AGENT_SEND_ID,
     hasDollarLimit: limits.some(({ name }) => name === 'usd'),
   };
 }

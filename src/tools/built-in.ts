@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { toMilliseconds, type Duration } from '../core/duration.js';
+import { ASK_USER } from '../core/protocol.js';
 import { Deferral, tool, type Tool } from './tool.js';
 
 /** Lets the agent wait, for days if need be, holding no worker. A stop or a steer wakes it early. */
@@ -10,12 +11,9 @@ export function sleep({ max = '30d' }: { max?: Duration } = {}): Tool {
     description: 'Waits for a while, at no cost, and then lets you carry on.',
     schema: z.object({ seconds: z.number().positive().max(longest) }),
     idempotent: true,
-    local: true,
     execute: ({ seconds }) => new Deferral({ type: 'sleep', ms: Math.ceil(seconds * 1000) }),
   });
 }
-
-export const ASK_USER = 'askUser';
 
 /** Lets the agent ask a question. It is pending like an approval, and the `reason` of `approve()` is the answer. */
 export function askUser({ timeout }: { timeout?: Duration } = {}): Tool {

@@ -2,13 +2,16 @@ import { guardedPartsOf } from '../core/requests.js';
 import { dispatch } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
 import type { Operation } from './state.js';
+import { timeLeft } from './time-budget.js';
 
 /** Most sends need no check. The rest cost one activity, before anything is committed. */
 export async function admit(session: LiveSession, operation: Operation): Promise<boolean> {
   const { id, request = {} } = operation;
   const { seal, schema, options, message = '' } = request;
   const guarded = guardedPartsOf({ message, options });
-  if (!guarded && !schema && !(operation.mayRepeat && session.state.hasOlderOutcomes)) return true;
+  const mayBeKnown = operation.mayRepeat && session.state.hasOlderOutcomes;
+  // A time budget that is used up may have been raised since.
+  if (!guarded && !schema && !mayBeKnown && timeLeft(session) > 0) return true;
   const checked = await dispatch(
     session,
     'admitSend',
@@ -17,6 +20,7 @@ export async function admit(session: LiveSession, operation: Operation): Promise
   );
   if (operation.abort) return false;
   const { known, problem } = checked.done ? checked.value : { problem: checked.failure?.message };
+  if (checked.done) session.state.facts.timeBudget = checked.value.timeBudget;
   if (known) {
     const repeats = known.fingerprint === operation.fingerprint;
     session.remember(repeats ? operation : { id }, known);

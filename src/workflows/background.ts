@@ -1,7 +1,9 @@
 import { condition } from '@temporalio/workflow';
+import { SUB_AGENT_SEND_ID } from '../core/protocol.js';
 import type { Notice } from '../core/steps.js';
-import { CHECK_IN_INTERVAL, type ChildReport } from './children.js';
+import { CHECK_IN_MS, type ChildReport } from './children.js';
 import { dispatch } from './dispatch.js';
+import { display } from './display.js';
 import type { LiveSession } from './live-session.js';
 import { signalWorkflow } from './reply.js';
 import { rolloverOverdue } from './rollover.js';
@@ -18,6 +20,7 @@ export function runBackground(session: LiveSession): Promise<never> {
     expireSends(session),
     enforceTimeBudget(session),
     reportToParent(session),
+    display(session),
   ]);
 }
 
@@ -47,7 +50,7 @@ async function saveJournal(session: LiveSession): Promise<never> {
     // Another activity may have been scheduled in the same instant.
     if (!session.hasUncarriedEntries) continue;
     const input = { session: session.ref, journal: session.carryJournal() };
-    await dispatch(session, 'saveSession', input, { needs: 'store', summary: 'Save to the store' });
+    await dispatch(session, 'saveSession', input, { needs: 'store', summary: `Now ${session.stateName}` });
   }
 }
 
@@ -72,7 +75,7 @@ function reportOf(session: LiveSession): ChildReport {
     id: session.ref.id,
     approvals: pendingApprovals(batch),
     paused: isPaused(batch),
-    outcome: session.findOutcome('task')?.outcome,
+    outcome: session.findOutcome(SUB_AGENT_SEND_ID)?.outcome,
   };
 }
 
@@ -86,10 +89,12 @@ async function reportToParent(session: LiveSession): Promise<never> {
   const { state } = session;
   await condition(() => !!state.link);
   for (;;) {
-    await condition(() => owesReport(session), CHECK_IN_INTERVAL, { summary: 'Check on the parent' });
+    // It needs no timer: a child that nothing wakes spends nothing.
+    const due = Date.now() + CHECK_IN_MS;
+    await condition(() => owesReport(session) || Date.now() > due);
     const report = reportOf(session);
     state.reported = digestOf(report);
-    if (!(await signalWorkflow(session, state.identity.parent!, 'report', report)))
+    if (!(await signalWorkflow(session, state.identity.parent!, 'subAgentReport', report)))
       cancel(session, { reason: 'The parent session is gone.' });
   }
 }

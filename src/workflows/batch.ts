@@ -1,7 +1,9 @@
 import { condition } from '@temporalio/workflow';
 import { LIMITS } from '../core/limits.js';
-import { toolCallsOf, type ToolError } from '../core/messages.js';
+import { toolCallsOf, type ToolError, type ToolResult } from '../core/messages.js';
+import { ASK_USER } from '../core/protocol.js';
 import type { Remains } from '../core/steps.js';
+import { shorten } from '../core/text.js';
 import {
   answerCall,
   answerWithOutcome,
@@ -106,12 +108,20 @@ export function answerInterrupted(
 }
 
 /** Commits a reply together with the results of its calls, which must all have one. */
-export function commitBatch(session: LiveSession, { reply: { message, usage }, results }: Batch): void {
+export function commitBatch(session: LiveSession, { reply: { message, usage }, results, progress }: Batch): void {
   for (const called of results) if (called!.usage) session.spend(called!.usage);
-  const content = results.map((called) => called!.result);
+  const content = results.map((called, position) => withEditNote(called!.result, progress[position]?.decision?.input));
   session.commitStep(
     message,
     ...(content.length ? [{ role: 'tool' as const, id: `${message.id}.results`, content }] : []),
   );
   session.emit({ type: 'step:end', usage });
+}
+
+/** The conversation keeps the call as the model wrote it, so the model must be told what really ran. */
+function withEditNote(result: ToolResult, input: object | undefined): ToolResult {
+  const { name, content, isError } = result;
+  if (!input || isError || name === ASK_USER) return result;
+  const text = `\n[The approver changed the input to ${shorten(JSON.stringify(input), 4000)}]`;
+  return { ...result, content: typeof content === 'string' ? content + text : [...content, { type: 'text', text }] };
 }

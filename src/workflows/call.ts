@@ -1,7 +1,7 @@
 import { condition, scheduleLocalActivity } from '@temporalio/workflow';
 import { errorResult, type ToolError } from '../core/messages.js';
 import type { Outcome } from '../core/protocol.js';
-import type { CallInput, CallResult } from '../core/steps.js';
+import { LOCAL_CALL_PREFIX, type CallInput, type CallResult } from '../core/steps.js';
 import type { Stats } from '../core/usage.js';
 import { decide, requestApproval, withdraw } from './approvals.js';
 import { awaitChild, linkFor, spawn } from './children.js';
@@ -12,6 +12,7 @@ import type { Batch, CallProgress, Operation } from './state.js';
 
 /** Covers the time that an attempt spends outside the tool, whose own timeout the activity enforces. */
 const TIMEOUT_MARGIN_MS = 60_000;
+const YEAR_MS = 365 * 24 * 60 * 60 * 1000;
 
 /** One call of the active batch. */
 export interface Call {
@@ -39,27 +40,21 @@ export function answerCall({ session, batch, input, progress }: Call, answer: An
 }
 
 /** Waits in the workflow, holding no worker. Returns false if it was cut short by anything but the clock. */
-async function reaches(time: number | undefined, summary: string, call: Call, isOver: () => boolean): Promise<boolean> {
+async function reaches(time: number, summary: string, call: Call, isOver: () => boolean): Promise<boolean> {
   const { session, operation } = call;
   const ends = () => isOver() || !!operation.stopping || !!operation.abort || mayRollOver(session);
-  if (time !== undefined)
-    return !(await condition(ends, Math.max(1, time - Date.now()), { summary: summarise(summary) }));
-  await condition(ends);
-  return false;
+  return !(await condition(ends, Math.max(1, time - Date.now()), { summary: summarise(summary) }));
 }
 
 export async function awaitApproval(call: Call): Promise<void> {
   const { session, operation, input, progress } = call;
   if (!progress.decision && !operation.stopping) {
     const { id, deadline } = (progress.pending ??= [requestApproval(session, input)])[0]!;
-    const summary = `Approval deadline: ${input.call.name}`;
-    const expired = await reaches(
-      deadline ? Date.parse(deadline) : undefined,
-      summary,
-      call,
-      () => !!progress.decision,
-    );
-    if (expired) decide(session, id, { approved: false, reason: 'Nobody answered before the deadline.' });
+    // With no deadline there is still a timer, since that is what shows the wait in the Temporal UI.
+    const until = deadline ? Date.parse(deadline) : Date.now() + YEAR_MS;
+    const summary = `Waiting for approval: ${describe(input)}`;
+    const expired = await reaches(until, summary, call, () => !!progress.decision);
+    if (expired && deadline) decide(session, id, { approved: false, reason: 'Nobody answered before the deadline.' });
   }
   const { approved, reason } = progress.decision ?? {};
   if (approved === false)
@@ -75,7 +70,7 @@ export async function awaitWaking(call: Call): Promise<void> {
   const { session, operation, progress } = call;
   const isSteered = () => session.state.queue.some(({ steers }) => steers);
   const until = new Date(progress.wakeAt!).toISOString();
-  if (await reaches(progress.wakeAt, `Sleep until ${until}`, call, isSteered))
+  if (await reaches(progress.wakeAt!, `Sleep until ${until}`, call, isSteered))
     answerCall(call, { content: `Slept until ${until}.` });
   else if (operation.stopping || isSteered())
     answerCall(call, { content: `Woken early, at ${new Date().toISOString()}.` });
@@ -125,9 +120,11 @@ export async function runLocally(call: Call): Promise<void> {
     startToCloseTimeout: '3s',
     retry: { maximumAttempts: 1 },
   } as const;
-  const called = await scheduleLocalActivity<CallResult | null>('callToolLocally', [call.input], options).catch(
-    () => null,
-  );
+  const called = await scheduleLocalActivity<CallResult | null>(
+    `${LOCAL_CALL_PREFIX}${call.input.call.name}`,
+    [call.input],
+    options,
+  ).catch(() => null);
   if (called) await take(call, called);
 }
 

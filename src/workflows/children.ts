@@ -2,7 +2,7 @@ import { condition, startChild, workflowInfo } from '@temporalio/workflow';
 import type { SessionIdentity } from '../core/journal.js';
 import { fingerprint } from '../core/json.js';
 import { LIMITS } from '../core/limits.js';
-import { WORKFLOW_TYPE, type Outcome, type PendingApproval } from '../core/protocol.js';
+import { SUB_AGENT_SEND_ID, WORKFLOW_TYPE, type Outcome, type PendingApproval } from '../core/protocol.js';
 import type { CallInput, Delegation } from '../core/steps.js';
 import { noUsage } from '../core/usage.js';
 import { announce, retire } from './approvals.js';
@@ -13,7 +13,7 @@ import { mayRollOver } from './rollover.js';
 import type { Batch, CallProgress, Child, Link, Operation } from './state.js';
 
 /** Children outlive their parent's run, and a later run has no handle on them. So both sides ask now and then. */
-export const CHECK_IN_INTERVAL = '10m';
+export const CHECK_IN_MS = 10 * 60 * 1000;
 
 export interface ChildReport {
   id: string;
@@ -75,7 +75,7 @@ export async function spawn(
         {
           subAgent: start,
           message: delegation.message,
-          id: 'task',
+          id: SUB_AGENT_SEND_ID,
           generatedId: true,
           traceparent,
           closeWhenIdle: true,
@@ -85,6 +85,7 @@ export async function spawn(
       workflowTaskTimeout: workflowInfo().taskTimeoutMs,
       staticSummary: summarise(`Sub-agent ${call.name}: ${delegation.message}`),
     });
+    session.childrenStarted.add(child);
     // A child that ends by itself has reported first.
     handle.result().catch(() => (child.outcome ??= lost("The sub-agent's workflow was ended.")));
   } catch {
@@ -108,7 +109,10 @@ export async function awaitChild(
   const mustStop = () => !!operation.stopping && !child.stopped;
   while (!isOver()) {
     const hasNews = () => isOver() || mustStop() || child.host !== state.host;
-    if (!(await condition(hasNews, CHECK_IN_INTERVAL, { summary: 'Check on the sub-agent' }))) await tell('attach');
+    const heard = session.childrenStarted.has(child)
+      ? condition(hasNews).then(() => true)
+      : condition(hasNews, CHECK_IN_MS, { summary: `Waiting for the sub-agent ${summarise(child.id)}` });
+    if (!(await heard)) await tell('attach');
     else if (mustStop()) {
       child.stopped = true;
       await tell('stop');

@@ -7,7 +7,7 @@ import { oneLine } from '../core/text.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
 import { fitOutcome, sizeOf } from './answers.js';
 import { sendReplies } from './reply.js';
-import type { Operation, SessionState } from './state.js';
+import type { Child, Operation, SessionState } from './state.js';
 import { isPaused, pendingApprovals } from './waits.js';
 
 const RECENT_OUTCOMES = 256;
@@ -24,6 +24,8 @@ export class LiveSession {
   /** Signals to other workflows, and starts of children, that are on their way. */
   messagesInFlight = 0;
   callsInFlight = 0;
+  /** Temporal tells this run when one of these ends. */
+  readonly childrenStarted = new WeakSet<Child>();
   closed = false;
   /** Characters of messages that this run started with, and has added. History's own size leaves offloaded ones out. */
   readonly weight = { inherited: 0, added: 0 };

@@ -17,6 +17,7 @@ import { restore, rollOver, rolloverDue } from './rollover.js';
 import { cancel, clear, handleSignals } from './signals.js';
 import { startSession } from './start.js';
 import type { Operation } from './state.js';
+import { stopClock } from './time-budget.js';
 import { advance } from './turn.js';
 
 const RECENT_CHECKPOINTS = 8;
@@ -50,6 +51,7 @@ async function run(session: LiveSession): Promise<void> {
     session.closed &&= !operation;
     if (rolloverDue(session)) {
       await condition(() => !session.messagesInFlight);
+      stopClock(session);
       await rollOver(session);
     } else if (!state.opened) await open(session);
     else if (operation) await perform(session, operation);
@@ -66,7 +68,10 @@ async function run(session: LiveSession): Promise<void> {
 async function open(session: LiveSession): Promise<void> {
   const { state } = session;
   const input = { session: session.ref, startedAt: workflowInfo().startTime.getTime() };
-  const opening = await dispatch(session, 'openSession', input, { needs: 'agent', summary: 'Open the session' });
+  const opening = await dispatch(session, 'openSession', input, {
+    needs: 'agent',
+    summary: 'Load the agent and any earlier conversation',
+  });
   if (!opening.done) {
     if (opening.failure) throw ApplicationFailure.nonRetryable(opening.failure.message, opening.failure.code);
     return;

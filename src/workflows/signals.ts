@@ -164,7 +164,7 @@ const SIGNALS: Record<string, [Handler, description: string]> = {
   compact: [once(compact), 'Compact the conversation after the queued work. Needs no argument.'],
   checkpoint: [once(checkpoint), 'Mark a place in the queue for the snapshot query: { "id": "…" }.'],
   close: [once(close), 'End this workflow when its queue is empty. The next send revives the session.'],
-  report: [report, 'Used by sub-agents: their pending approvals and their result.'],
+  subAgentReport: [report, 'Used by sub-agents: their pending approvals and their result.'],
   attach: [attach, "Used by the library: moves an inline agent's work to another process."],
 };
 

@@ -92,6 +92,8 @@ export interface SessionState {
   identity: SessionIdentity;
   host?: string;
   facts: AgentFacts;
+  /** The state that the search attributes hold. */
+  indexedAs?: string;
   link?: Link;
   /** What the parent was told last. */
   reported?: string;

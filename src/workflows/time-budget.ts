@@ -16,6 +16,13 @@ export function timeLeft({ state }: LiveSession): number {
   return facts.timeBudget.ms - used - (Date.now() - workingSince);
 }
 
+export function stopClock({ state }: LiveSession, turn = state.turn): void {
+  const worked = Date.now() - (state.workingSince ?? Date.now());
+  state.workingSince = undefined;
+  state.workedMs += worked;
+  if (turn) turn.workedMs += worked;
+}
+
 /** Counts the time in which the turn or any of its sub-agents works, and ends the turn when that is used up. */
 export async function enforceTimeBudget(session: LiveSession): Promise<never> {
   const { state } = session;
@@ -24,12 +31,10 @@ export async function enforceTimeBudget(session: LiveSession): Promise<never> {
     await condition(() => !!state.facts.timeBudget && isWorking());
     const { turn } = state;
     if (!turn) continue;
-    const since = (state.workingSince ??= Date.now());
+    state.workingSince = Date.now();
     const hasPaused = () => state.turn !== turn || !isWorking();
     const paused = await condition(hasPaused, Math.max(1, timeLeft(session)), { summary: 'Time budget' });
-    state.workingSince = undefined;
-    turn.workedMs += Date.now() - since;
-    state.workedMs += Date.now() - since;
+    stopClock(session, turn);
     if (!paused && !hasPaused() && timeLeft(session) <= 0) state.queue[0]!.abort = OUT_OF_TIME;
   }
 }

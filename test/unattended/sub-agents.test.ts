@@ -125,7 +125,9 @@ test('a budget is for each send or for the session, counts compaction, and outli
     budget: { usd: 3, per: 'session' },
     prices: { scripted: { input: 1, output: 1 } },
   });
-  agent.setCompaction({ compact: async ({ messages }, { generate }) => (await generate({ messages }), { messages }) });
+  agent.setCompaction({
+    compact: async ({ messages }, context) => (await context.generate({ messages }), { messages }),
+  });
   await agent.send('a').final;
   await agent.compact();
   await agent.close();
@@ -191,4 +193,38 @@ test('a schedule starts a new session at each firing, until it is deleted', asyn
   await expect.poll(() => client.schedules.list()).toMatchObject([{ id: schedule.id, when: 'every 1s' }]);
   await client.schedules.delete(schedule.id);
   await expect(client.schedules.delete(schedule.id)).rejects.toMatchObject({ code: 'NOT_FOUND' });
+});
+
+test('a used-up session budget can be raised or taken away, and idle time after a rollover is not charged', async () => {
+  const sessionId = randomUUID();
+  const tools = [delegate(scriptedConfig(() => 'helped'))];
+  const send = (script, budget) => scripted(script, { sessionId, tools, budget }).agent.send('go').final;
+  expect((await send([{ text: 'slow', stall: true }], { time: 200, steps: 1, per: 'session' })).error.code).toBe(
+    'budget',
+  );
+  expect((await send([{ text: ['x'.repeat(9e6)] }], { time: '1h', steps: 1, per: 'session' })).ok).toBe(true);
+  const workflow = temporal.workflow.getHandle(sessionId);
+  await until(async () => (await workflow.describe()).historyLength < 20);
+  const { input } = (await workflow.fetchHistory()).events[0].workflowExecutionStartedEventAttributes;
+  expect(
+    await (
+      await store()
+    )
+      .getBlob(sessionId, /[\da-f]{64}/.exec(Buffer.from(input.payloads[0].data).toString())[0])
+      .then((blob) => atob(JSON.parse(blob)[1])),
+  ).not.toContain('workingSince');
+  expect((await send(oneCall('helper', { task: 'x' }), undefined)).response).toBe('got helped');
+});
+
+test('a sub-agent stops when the turn that called it is gone', async () => {
+  const held = gate();
+  const child = scriptedConfig(() => call('work'), { tools: [simpleTool('work', held.pass)] });
+  const { agent, workflow } = scripted([call('helper', { task: 'x' }), 'ok'], { tools: [delegate(child)] });
+  agent.send('one');
+  await held.reached;
+  await workflow.terminate();
+  await agent.send('two').final;
+  held.open();
+  await expect(temporal.workflow.getHandle(child.provider.requests[0].sessionId).result()).rejects.toThrow();
+  expect(child.provider.requestCount).toBe(1);
 });

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import type { Backend } from '../../client/connection.js';
 import { renderMetrics } from '../../client/metrics.js';
+import { hasWorker } from '../../client/workers.js';
 import { unlessAborted } from '../../core/abort.js';
 import { LonghaulError } from '../../core/errors.js';
 import { decodePayloads, encodePayloads } from '../codec.js';
@@ -25,6 +26,35 @@ async function probe(backend: Backend): Promise<void> {
 }
 
 export const serviceRoutes = [
+  route({
+    method: 'get',
+    path: '/v1/info',
+    summary: 'Get whether a worker is running, and what a console needs to know',
+    action: 'list',
+    responses: {
+      200: [
+        'The facts.',
+        z.object({
+          hasWorker: z.boolean(),
+          agents: z.array(z.string()),
+          namespace: z.string(),
+          temporalUi: z.string().optional(),
+        }),
+      ],
+    },
+    async handle({ client: { backend }, console, access, request }) {
+      const info = {
+        agents: [],
+        ...console,
+        hasWorker: await hasWorker(backend),
+        namespace: backend.settings.namespace,
+      };
+      const path = new URL('../codec', request.url).pathname;
+      const cookie =
+        console && access.hasToken(request) && `${access.codecCookie}; Path=${path}; HttpOnly; SameSite=Strict`;
+      return Response.json(info, { headers: cookie ? { 'set-cookie': cookie } : {} });
+    },
+  }),
   route({
     method: 'get',
     path: '/healthz',

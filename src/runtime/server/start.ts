@@ -12,6 +12,7 @@ import {
 } from '../../client/discovery.js';
 import { killIfRunsWith, runsWith } from '../../client/server-process.js';
 import { LonghaulError } from '../../core/errors.js';
+import { SEARCH_ATTRIBUTES } from '../../core/protocol.js';
 import { oneLine } from '../../core/text.js';
 import { waitForLock, type WaitOptions } from '../../platform/file-lock.js';
 import { binaryFor, serverVersionIn } from './binary.js';
@@ -26,7 +27,8 @@ const POLL_MS = 10;
 const BANNER = /UI: +http/;
 const PORT_TAKEN = /address already in use|only one usage of each socket address/i;
 
-const TUNING = [
+const SERVER_OPTIONS = [
+  ...Object.values(SEARCH_ATTRIBUTES).map((name) => `--search-attribute=${name}=Keyword`),
   '--sqlite-pragma=journal_mode=WAL',
   '--sqlite-pragma=synchronous=FULL',
   // The default rate limit makes every step about four times slower.
@@ -121,7 +123,7 @@ function spawnServer(home: string, binary: string, ports: Ports, mark: string): 
   // The database's name is relative because Temporal puts it in a URI unescaped, where `?`, `#` and `%` would break.
   const where = [`--db-filename=${DATABASE}`, `--ip=${LOOPBACK}`, `--port=${ports.grpc}`, `--ui-port=${ports.ui}`];
   try {
-    return detach(binary, ['server', 'start-dev', mark, ...where, ...TUNING], home, log);
+    return detach(binary, ['server', 'start-dev', mark, ...where, ...SERVER_OPTIONS], home, log);
   } finally {
     closeSync(log);
   }

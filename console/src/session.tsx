@@ -1,0 +1,131 @@
+import { useState } from 'preact/hooks';
+import { formatUsage } from '../../src/core/usage.js';
+import { post, sessionPath, useAction, usePolled, type Info, type Session } from './api.js';
+import { ApprovalCard } from './approvals.js';
+import { Chart } from './chart.js';
+import { Composer, randomId } from './composer.js';
+import { useFeed, type Feed } from './feed.js';
+import { sessionLink } from './routes.js';
+import { TranscriptView } from './transcript.js';
+
+const HINTS = {
+  stop: 'End the turn after its current tool calls',
+  cancel: 'Abort the turn at once',
+  clear: 'Drop the queued messages',
+  compact: 'Summarise the conversation',
+  fork: 'Copy the conversation to a new session',
+};
+
+interface Answer {
+  stopped?: boolean;
+  cleared?: number;
+  compacted?: boolean;
+  sessionId?: string;
+}
+
+function wordsFor({ stopped, cleared, compacted }: Answer): string {
+  if (stopped !== undefined) return stopped ? 'Stop requested.' : 'No turn is running.';
+  if (cleared !== undefined) return `Cleared ${cleared} from the queue.`;
+  return compacted === false ? 'This agent has no compaction.' : '';
+}
+
+function approvalsIn({ transcript }: Feed) {
+  const turn = transcript.turns.findLast(({ owner }) => owner === 'agent');
+  return turn?.parts.slice(-1000).flatMap((part) => (part.type === 'action' && part.detail.approvals) || []) ?? [];
+}
+
+function OpenSession({ session, info }: { session: Session; info?: Info }) {
+  const { sessionId, agent, parent, state, usage } = session;
+  const feed = useFeed(sessionId, session.events);
+  const [run, error] = useAction();
+  const [status, setStatus] = useState('');
+  const path = sessionPath(sessionId);
+  const control = (name: string) =>
+    run(async () => {
+      const answer = await post<Answer>(`${path}/${name}`);
+      setStatus(wordsFor(answer));
+      if (answer.sessionId) location.hash = sessionLink(answer.sessionId);
+    });
+  const deliver = (route: string) => async (message: string, id: string) => {
+    await post(`${path}/${route}`, { message, id });
+    setStatus(route === 'messages' && !['idle', 'closed'].includes(state) ? 'Queued behind the running turn.' : '');
+  };
+
+  return (
+    <div class="session">
+      <header>
+        <h2>{sessionId}</h2>
+        <span class={`badge ${state}`}>{state}</span>
+        <span>
+          {agent ?? 'inline agent'} · {formatUsage(usage)}
+        </span>
+        {parent && <a href={sessionLink(parent)}>Parent</a>}
+        {info?.temporalUi && (
+          <a
+            target="_blank"
+            rel="noreferrer"
+            href={`${info.temporalUi}/namespaces/${encodeURIComponent(info.namespace)}/workflows/${encodeURIComponent(sessionId)}`}
+          >
+            Temporal UI ↗
+          </a>
+        )}
+      </header>
+      <Chart steps={feed.steps} />
+      <TranscriptView feed={feed} />
+      <div class="approvals">
+        {approvalsIn(feed).map((approval) => (
+          <ApprovalCard key={approval.id} sessionId={sessionId} approval={approval} />
+        ))}
+      </div>
+      <Composer actions={{ Send: deliver('messages'), Steer: deliver('steer') }}>
+        {Object.entries(HINTS).map(([name, hint]) => (
+          <button key={name} title={hint} onClick={() => control(name)}>
+            {name[0]!.toUpperCase() + name.slice(1)}
+          </button>
+        ))}
+        <span role="status" class={error && 'problem'}>
+          {error ?? status}
+        </span>
+      </Composer>
+    </div>
+  );
+}
+
+export function SessionPage({ id, info }: { id: string; info?: Info }) {
+  const { data, error } = usePolled<Session>(sessionPath(id));
+  return data ? (
+    <OpenSession key={id} session={data} info={info} />
+  ) : (
+    <p class="page" role="status">
+      {error?.message ?? 'Loading…'}
+    </p>
+  );
+}
+
+export function NewSession({ agents }: { agents: string[] }) {
+  const [typed, setAgent] = useState<string>();
+  const [sessionId] = useState(`s-${randomId().slice(0, 10)}`);
+  const agent = typed ?? agents[0] ?? '';
+  const start = async (message: string, id: string) => {
+    await post(`${sessionPath(sessionId)}/messages`, { agent, message, id });
+    location.hash = sessionLink(sessionId);
+  };
+  return (
+    <div class="page">
+      <h2>New session</h2>
+      <label>
+        Agent{' '}
+        {agents.length ? (
+          <select value={agent} onChange={(event) => setAgent(event.currentTarget.value)}>
+            {agents.map((name) => (
+              <option key={name}>{name}</option>
+            ))}
+          </select>
+        ) : (
+          <input value={agent} onInput={(event) => setAgent(event.currentTarget.value)} />
+        )}
+      </label>
+      <Composer actions={{ Send: start }} />
+    </div>
+  );
+}

@@ -1,0 +1,175 @@
+import { randomUUID } from 'node:crypto';
+import { serve } from '@hono/node-server';
+import { startWorker } from 'longhaul';
+import { connect } from 'longhaul/client';
+import { createGateway } from 'longhaul/gateway';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { chromiumPath, launchBrowser } from '../support/browser.mjs';
+import { call, gate, runtime, scriptedConfig, simpleTool } from '../support/harness.js';
+import { fillSession } from '../support/long-session.mjs';
+
+if (!chromiumPath && process.env.CI) throw new Error('Chromium is not installed');
+
+describe.skipIf(!chromiumPath)('the console (skipped without chromium on PATH)', () => {
+  let browser;
+  beforeAll(async () => void (browser = await launchBrowser()));
+  afterAll(() => browser.close());
+
+  async function open(agent, { hash = '#token=console-token', withWorker = true, ...pageOptions } = {}) {
+    const options = { ...runtime, taskQueue: randomUUID() };
+    const work = async () => {
+      const worker = await startWorker({ agents: { a: agent } }, options);
+      onTestFinished(() => worker.stop());
+    };
+    if (withWorker) await work();
+    const client = connect(options);
+    const gateway = createGateway({ client, token: 'console-token', console: { agents: ['a'] } });
+    const http = await new Promise((resolve) => {
+      const started = serve(
+        { fetch: gateway.fetch, port: 0, hostname: '127.0.0.1', overrideGlobalObjects: false },
+        () => resolve(started),
+      );
+    });
+    const url = `http://127.0.0.1:${http.address().port}/`;
+    const page = await browser.newPage(pageOptions);
+    const requested = [];
+    await page.route(
+      '**',
+      (route) => (
+        requested.push(route.request().url()),
+        route.request().url().startsWith(url) ? route.continue() : route.abort()
+      ),
+    );
+    onTestFinished(async () => {
+      await page.close();
+      await gateway.close({ graceMs: 0 });
+      http.close().closeAllConnections();
+      await client.close();
+    });
+    await page.goto(url + hash);
+    const say = async (text) => {
+      await page.getByLabel('Message').fill(text);
+      await page.keyboard.press('Enter');
+    };
+    const answers = () => expect.poll(() => page.locator('.markdown').allInnerTexts());
+    const press = (name) => page.getByRole('button', { name, exact: true }).click();
+    return {
+      page,
+      url,
+      client,
+      say,
+      answers,
+      press,
+      work,
+      requested,
+      sees: (text) => page.getByText(text).first().waitFor(),
+    };
+  }
+
+  test('signs in, streams, and after a retry and a reload in mid-stream has lost and doubled nothing', async () => {
+    const held = gate();
+    const words = Array.from({ length: 600 }, (_, index) => `w${index} `);
+    const provider = {
+      calls: 0,
+      async *stream() {
+        if (!this.calls++) return yield { type: 'text', delta: 'void' };
+        for (const delta of words) yield { type: 'text', delta };
+        await held.opened;
+        yield { type: 'text', delta: '**end**' };
+        yield { type: 'finish', reason: 'end_turn', usage: { in: 77, out: 1 } };
+      },
+    };
+    const { page, say, answers, sees } = await open({ provider, model: 'm' }, { hash: '' });
+    await page.getByLabel('Token').fill('console-token');
+    await page.keyboard.press('Enter');
+    await sees('New session');
+    await page.getByRole('option', { name: 'a', exact: true }).waitFor({ state: 'attached' });
+    await say('Hello');
+    await answers().toEqual([words.join('').trim()]);
+    await page.reload();
+    await answers().toEqual([words.join('').trim()]);
+    held.open();
+    await answers().toEqual([`${words.join('')}end`]);
+    await Promise.all([sees(/^Retry/), sees('last 77 tokens'), page.locator('strong').waitFor()]);
+  });
+
+  test('approves an edited input from the inbox by keyboard, and stops a turn, at phone width', async () => {
+    const paid = [];
+    const tools = [simpleTool('pay', ({ euros }) => paid.push(euros), { needsApproval: true })];
+    const { page, say, press, sees } = await open(
+      scriptedConfig(() => call('pay', { euros: 5 }), { tools }),
+      { hash: '#token=console-token&new', viewport: { width: 360, height: 700 } },
+    );
+    await page.getByRole('option', { name: 'a', exact: true }).waitFor({ state: 'attached' });
+    await say('Pay');
+    await sees('Allow pay?');
+    expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(360);
+    await page.getByRole('link', { name: /Approvals/ }).press('Enter');
+    await page.getByRole('heading', { name: 'Approvals' }).waitFor();
+    await page.getByLabel('Input').fill('{"euros": 4}');
+    for (const key of ['Tab', 'Tab', 'Enter']) await page.keyboard.press(key);
+    await expect.poll(() => paid).toEqual([4]);
+    await page.goBack();
+    await sees('Allow pay?');
+    await press('Stop');
+    await sees(/^Done/);
+    expect([paid, await page.getByText('Allow pay?').count()]).toEqual([[4], 0]);
+  });
+
+  test('says that no worker is running, and answers when one starts', async () => {
+    const { page, say, sees, answers, work } = await open(scriptedConfig(['Here now']), { withWorker: false });
+    await sees('No worker is running');
+    await say('Anyone?');
+    await sees('waiting for a worker');
+    await work();
+    await answers().toEqual(['Here now']);
+    await page.getByText('No worker is running').waitFor({ state: 'detached' });
+  });
+
+  test('scripts, javascript: links and remote images stay inert', async () => {
+    const hostile =
+      '<script>window.hacked=1</script> <img src="http://127.0.0.1:9/a.png" onerror="window.hacked=1"> [go](javascript:window.hacked=1) [up](JaVaScRiPt:1) ![x](http://127.0.0.1:9/b.png) [fine](https://example.com)';
+    const agent = scriptedConfig([{ text: hostile, thinking: hostile, ...call('t', { hostile }) }, 'Over'], {
+      tools: [simpleTool('t', () => hostile)],
+    });
+    const { page, say, sees, url, requested } = await open(agent);
+    await page.getByRole('option', { name: 'a', exact: true }).waitFor({ state: 'attached' });
+    await say(hostile);
+    await sees('Over');
+    for (const summary of await page.locator('summary').all()) await summary.click();
+    expect(await page.locator('main').locator('script, img, iframe').count()).toBe(0);
+    expect(
+      new Set(await page.locator('.transcript a').evaluateAll((links) => links.map(({ protocol }) => protocol))),
+    ).toEqual(new Set(['http:', 'https:']));
+    expect([await page.evaluate(() => window.hacked), requested.filter((address) => !address.startsWith(url))]).toEqual(
+      [undefined, []],
+    );
+  });
+
+  test('a long session shows its end, keeps few rows in the page, and scrolls back to its start', async () => {
+    const { page, url, client, sees } = await open(scriptedConfig([]), { withWorker: false });
+    await fillSession(await client.backend.store(), 'long', 1000);
+    await page.goto(`${url}#session=long`);
+    await sees('Step 999.');
+    await page.getByText('Loading earlier').waitFor({ state: 'detached' });
+    expect(await page.locator('.action').count()).toBeLessThan(200);
+    await page.getByLabel('Transcript').press('Home');
+    await sees('Step 0.');
+  });
+
+  test("the console's cookie opens the codec for the Temporal UI, and nothing else", async () => {
+    const { page, url, sees } = await open(scriptedConfig([]), { withWorker: false });
+    await sees('No worker');
+    const [{ name, value }] = await page.context().cookies();
+    const ask = (path, init = {}) =>
+      fetch(url + path, { ...init, headers: { cookie: `${name}=${value}`, ...init.headers } }).then(
+        ({ status }) => status,
+      );
+    const decode = { method: 'POST', body: '{"payloads":[]}' };
+    expect([
+      await ask('codec/decode', decode),
+      await ask('v1/sessions'),
+      await ask('codec/decode', { ...decode, headers: { origin: 'http://elsewhere' } }),
+    ]).toEqual([200, 401, 401]);
+  });
+});
