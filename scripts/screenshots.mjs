@@ -110,8 +110,8 @@ try {
   await page.getByText('Settle the open invoices.').last().waitFor();
 
   await page.getByRole('button', { name: 'More Actions' }).click();
-  await page.getByText('Send a Signal').click();
-  await page.getByLabel('Signal name').click();
+  await page.getByRole('menuitem', { name: 'Send a Signal' }).click();
+  await page.getByRole('dialog').locator('button:has([data-testid*=select])').first().click();
   await page.getByRole('option', { name: /^stop/ }).click();
   await page.getByRole('button', { name: 'Submit' }).click();
   assert.equal((await final).stopReason, 'stopped');

@@ -31,9 +31,10 @@ export class Queues {
   async admit<T>(sessionId: string, id: string, fingerprint: string, submit: () => Promise<T>): Promise<T> {
     const { entries } = this.#queueOf(sessionId);
     if (await this.#refresh(sessionId, id)) return submit();
-    const known = entries.get(id);
-    if (known && known.fingerprint !== fingerprint) throw idConflict(id);
-    const entry = known ?? this.#add(entries, id, fingerprint);
+    const conflicts = () => entries.has(id) && entries.get(id)!.fingerprint !== fingerprint;
+    if (conflicts()) await this.#reconcile(sessionId, this.#queueOf(sessionId));
+    if (conflicts()) throw idConflict(id);
+    const entry = entries.get(id) ?? this.#add(entries, id, fingerprint);
     try {
       const accepted = await submit();
       entries.set(id, Object.assign(entry, { submitted: true }));

@@ -38,7 +38,7 @@ export class Engine {
   readonly #rpc: BirpcReturn<EngineThread, MainThread>;
   readonly #tasks = new Map<number, AbortController>();
   #services!: Services;
-  #drains = false;
+  #drainMs = 0;
   #onFailure?: (reason: string) => void;
 
   constructor() {
@@ -65,7 +65,7 @@ export class Engine {
 
   async start(options: Omit<EngineOptions, 'activityNames'>, services: Services, onFailure: (reason: string) => void) {
     this.#services = services;
-    this.#drains = options.drainMs > 0;
+    this.#drainMs = options.drainMs;
     await this.#rpc.start({ ...options, activityNames: ACTIVITY_NAMES });
     this.#onFailure = onFailure;
   }
@@ -73,9 +73,10 @@ export class Engine {
   /** Takes no more work, and waits for the activities that are running, if the workers were started to. */
   async drain(): Promise<void> {
     this.#onFailure = undefined;
-    if (!this.#drains) return;
+    if (!this.#drainMs) return;
+    const deadline = Date.now() + this.#drainMs;
     await this.#rpc.stopPolling().catch(() => {});
-    while (this.#tasks.size) await sleep(DRAIN_POLL_MS);
+    while (this.#tasks.size && Date.now() < deadline) await sleep(DRAIN_POLL_MS);
   }
 
   async stop(): Promise<void> {
@@ -85,6 +86,7 @@ export class Engine {
     await Promise.race([this.#rpc.stop().catch(() => {}), late]);
     clearTimeout(timer);
     await this.#thread.terminate();
+    for (const task of this.#tasks.values()) task.abort();
   }
 
   async #run(task: number, name: ActivityName, input: unknown, attempt: number): Promise<ActivityEnding> {

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import { FinalFailure } from '../activities/context.js';
 import { LonghaulError } from '../core/errors.js';
@@ -12,8 +13,8 @@ import { createAgentConfig, type AgentDefinition } from './definition.js';
 
 const MAX_SESSIONS = 5000;
 const SESSION_TTL_MS = 30 * 60 * 1000;
+const BUILD_TIMEOUT_MS = 60_000;
 const MAX_CONNECTIONS = 500;
-/** Longer than a tool's default timeout, so that no connection closes under a call. */
 const CONNECTION_TTL_MS = 2 * 60 * 60 * 1000;
 
 const connectionKey = (mcp: MCP, session: SessionRef) => canonicalJson([mcp.config, session.params]);
@@ -31,7 +32,7 @@ export class NamedAgents {
     ttl: CONNECTION_TTL_MS,
     ttlAutopurge: true,
     updateAgeOnGet: true,
-    dispose: (mcp) => void mcp.close().catch(() => {}),
+    dispose: (mcp) => void mcp.closeWhenIdle().catch(() => {}),
   });
 
   constructor(config: LonghaulConfig) {
@@ -57,7 +58,10 @@ export class NamedAgents {
 
   async #build(session: SessionRef): Promise<ConfiguredAgent> {
     try {
-      const config = await this.#configFor(session);
+      const late = sleep(BUILD_TIMEOUT_MS, undefined, { ref: false }).then(() => {
+        throw new Error(`The function of agent "${session.agent}" did not return within ${BUILD_TIMEOUT_MS / 1000} s.`);
+      });
+      const config = await Promise.race([this.#configFor(session), late]);
       const root = new ConfiguredAgent({ name: session.agent, compaction: promptCompactor(), ...config }, (mcp) =>
         this.#connect(mcp, session),
       );
@@ -82,7 +86,11 @@ export class NamedAgents {
         `There is no agent "${agent}". The worker has: ${Object.keys(agents).join(', ')}.`,
       );
     const config = typeof named === 'function' ? await named({ sessionId: via?.root ?? id, params }) : named;
-    return 'version' in config ? createAgentConfig(config, resolver!) : config;
+    if (!config) throw new FinalFailure('invalid_agent', `The function of agent "${agent}" returned no configuration.`);
+    if (!('version' in config)) return config;
+    if (!resolver)
+      throw new FinalFailure('invalid_agent', `Agent "${agent}" is a definition, but the config has no resolver.`);
+    return createAgentConfig(config, resolver);
   }
 
   /** A caller's definition is data. It gets servers, provider tools and raw options only as the resolver grants them. */

@@ -51,6 +51,7 @@ export class Runtime implements Backend {
   onNotice?: (line: string) => void;
 
   #named?: NamedAgents;
+  #stops = 0;
 
   private constructor(settings: Settings) {
     this.settings = settings;
@@ -114,6 +115,7 @@ export class Runtime implements Backend {
   /** Stops the workers and leaves the server. The next use starts them again. */
   readonly stop = async (): Promise<void> => {
     process.off('beforeExit', this.stop);
+    this.#stops++;
     await this.#stopWorkers({ drain: true });
     const server = this.server.reset();
     (await server?.catch(() => {}))?.release();
@@ -186,7 +188,10 @@ export class Runtime implements Backend {
   }
 
   #restart(): void {
-    const start = () => void this.#workers().catch(() => setTimeout(start, RESTART_DELAY_MS).unref());
+    const stops = this.#stops;
+    const start = () => {
+      if (stops === this.#stops) this.#workers().catch(() => setTimeout(start, RESTART_DELAY_MS).unref());
+    };
     void this.#stopWorkers().finally(start);
   }
 }

@@ -33,6 +33,7 @@ export class MCP {
   #opening?: Promise<Connection>;
   #listing?: Promise<void>;
   #listed?: Map<string, { definition: ServerTool; tool: Tool }>;
+  readonly #calls = new Set<Promise<unknown>>();
   #stale = true;
   #outage?: { error: LonghaulError; delay: number; retry: NodeJS.Timeout };
 
@@ -77,6 +78,12 @@ export class MCP {
     const closed = Promise.allSettled([this.#connection?.close(), this.#opening, this.#listing]);
     this.#connection = undefined;
     await awaited(closed);
+  }
+
+  /** Closes once no call is running, so that none loses its answer. */
+  async closeWhenIdle(): Promise<void> {
+    while (this.#calls.size) await Promise.allSettled(this.#calls);
+    await this.close();
   }
 
   async #connect(): Promise<Connection> {
@@ -154,8 +161,10 @@ export class MCP {
     const { description, title, inputSchema, annotations } = definition;
     const idempotent = Boolean(annotations?.readOnlyHint || annotations?.idempotentHint);
     const execute = async (input: Record<string, unknown>, context: ToolContext) => {
+      const call = this.#deliver((connection) => connection.call(definition, input, context));
+      this.#calls.add(call);
       try {
-        return readResult(await awaited(this.#deliver((connection) => connection.call(definition, input, context))));
+        return readResult(await awaited(call.finally(() => this.#calls.delete(call))));
       } catch (error) {
         context.signal.throwIfAborted();
         if (error instanceof NotDelivered) throw this.#unavailable(error);
