@@ -8,7 +8,9 @@ import { sessionLink } from './routes.js';
 export function ApprovalCard({ sessionId, approval }: { sessionId: string; approval: PendingApproval }) {
   const { id, tool, input, deadline, truncated } = approval;
   const shown = visibleJson(input, 2);
-  const [edited, setEdited] = useState(shown);
+  // An input that came cut can come whole later, so only what was typed counts as an edit.
+  const [typed, setEdited] = useState<string>();
+  const edited = typed ?? shown;
   const [reason, setReason] = useState('');
   const [run, error] = useAction();
   const isQuestion = tool === ASK_USER;

@@ -18,8 +18,14 @@ export function Composer({ actions, children }: Props) {
   const submit = (name: string) =>
     draft.text.trim() &&
     run(async () => {
-      await actions[name]!(draft.text, draft.id);
-      setDraft((now) => (now.id === draft.id ? { text: '', id: '' } : now));
+      // Emptied at once, or what is typed during a slow send would join this message and repeat it.
+      setDraft({ text: '', id: '' });
+      try {
+        await actions[name]!(draft.text, draft.id);
+      } catch (failure) {
+        setDraft((now) => (now.text ? { text: `${draft.text}\n${now.text}`, id: randomId() } : draft));
+        throw failure;
+      }
     });
   const onKeyDown = (event: KeyboardEvent) => {
     if (event.key !== 'Enter' || event.shiftKey || event.isComposing) return;

@@ -19,12 +19,22 @@ function SignIn() {
         Enter the gateway's token: <code>LONGHAUL_TOKEN</code>, or the file <code>.longhaul/token</code>.
       </p>
       <div class="controls">
-        <input name="token" type="password" aria-label="Token" autoFocus required />
+        <input
+          name="token"
+          type="password"
+          aria-label="Token"
+          pattern="[ -~]+"
+          title="A token has only ASCII characters."
+          autoFocus
+          required
+        />
         <button class="primary">Sign in</button>
       </div>
     </form>
   );
 }
+
+const toMain = () => document.querySelector('main')?.focus();
 
 function App() {
   const route = useRoute();
@@ -37,7 +47,6 @@ function App() {
   const trouble = error
     ? `The gateway cannot be used: ${error.message}`
     : info?.hasWorker === false && 'No worker is running. Messages are kept until one starts: longhaul worker';
-  const toMain = () => document.querySelector('main')!.focus();
   return (
     <div class={route.size ? 'app' : 'app home'}>
       <header>
@@ -67,11 +76,17 @@ function App() {
   );
 }
 
-// The link that `longhaul dev` prints carries the token, which must not stay in the address bar.
-const fragment = new URLSearchParams(location.hash.slice(1));
-if (fragment.has('token')) {
+/** The link that `longhaul dev` prints carries the token, which must not stay in the address bar. */
+function takeToken(): boolean {
+  const fragment = new URLSearchParams(location.hash.slice(1));
+  if (!fragment.has('token')) return false;
   saveToken(fragment.get('token')!);
   fragment.delete('token');
   history.replaceState(undefined, '', `#${fragment.toString()}`);
+  return true;
 }
+
+takeToken();
+// Pasting that link over an open console changes only the fragment. Any other change is a new page for the keyboard.
+addEventListener('hashchange', () => (takeToken() ? location.reload() : toMain()));
 render(<App />, document.body);

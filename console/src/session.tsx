@@ -1,6 +1,6 @@
 import { useState } from 'preact/hooks';
 import { formatUsage } from '../../src/core/usage.js';
-import { post, sessionPath, useAction, usePolled, type Info, type Session } from './api.js';
+import { ApiError, post, sessionPath, useAction, usePolled, type Info, type Session } from './api.js';
 import { ApprovalCard } from './approvals.js';
 import { Chart } from './chart.js';
 import { Composer, randomId } from './composer.js';
@@ -93,7 +93,8 @@ function OpenSession({ session, info }: { session: Session; info?: Info }) {
 
 export function SessionPage({ id, info }: { id: string; info?: Info }) {
   const { data, error } = usePolled<Session>(sessionPath(id));
-  return data ? (
+  const isDeleted = error instanceof ApiError && error.status === 404;
+  return data && !isDeleted ? (
     <OpenSession key={id} session={data} info={info} />
   ) : (
     <p class="page" role="status">

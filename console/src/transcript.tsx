@@ -44,11 +44,25 @@ export function TranscriptView({ feed }: { feed: Feed }) {
       scrollHeight - scrollTop - clientHeight < NEAR_END_PX || (atEnd.current && scrollTop >= lastTop.current);
     lastTop.current = scrollTop;
   };
+  // The browser animates these keys, and falls short when blocks change height on the way.
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.key !== 'Home' && event.key !== 'End') return;
+    event.preventDefault();
+    atEnd.current = event.key === 'End';
+    scroller.current!.scrollTo(0, atEnd.current ? scroller.current!.scrollHeight : 0);
+  };
 
   const rows = rowsOf(feed.transcript.turns);
   const count = Math.ceil(rows.length / BLOCK_ROWS);
   return (
-    <section class="transcript" aria-label="Transcript" tabIndex={0} ref={scroller} onScroll={onScroll}>
+    <section
+      class="transcript"
+      aria-label="Transcript"
+      tabIndex={0}
+      ref={scroller}
+      onScroll={onScroll}
+      onKeyDown={onKeyDown}
+    >
       <div>
         {!feed.isWhole && <p class="ending">Loading earlier steps…</p>}
         {Array.from({ length: count }, (_, index) => (

@@ -126,6 +126,32 @@ describe.skipIf(!chromiumPath)('the console (skipped without chromium on PATH)',
     await page.getByText('No worker is running').waitFor({ state: 'detached' });
   });
 
+  test('a token link pasted over the sign-in page signs in and leaves the address bar', async () => {
+    const { page, url, sees } = await open(scriptedConfig([]), { hash: '', withWorker: false });
+    await page.getByLabel('Token').waitFor();
+    await page.goto(`${url}#token=console-token`);
+    await sees('No worker is running');
+    expect(page.url()).not.toContain('console-token');
+  });
+
+  test('typing during a slow send repeats nothing, a failed send comes back, and a deleted session goes', async () => {
+    const { page, client, say, answers } = await open(scriptedConfig(['Hi']));
+    await page.getByRole('option', { name: 'a', exact: true }).waitFor({ state: 'attached' });
+    await say('One');
+    await answers().toEqual(['Hi']);
+    expect(await page.evaluate(() => document.activeElement.tagName)).toBe('MAIN');
+    const held = gate();
+    await page.route('**/messages', (route) => held.opened.then(() => route.abort()));
+    const draft = () => expect.poll(() => page.getByLabel('Message').inputValue());
+    await say('Two');
+    await page.keyboard.type('Three');
+    await draft().toBe('Three');
+    held.open();
+    await draft().toBe('Two\nThree');
+    await client.session(await page.locator('.session h2').innerText()).delete();
+    await page.getByLabel('Transcript').waitFor({ state: 'detached' });
+  });
+
   test('scripts, javascript: links and remote images stay inert', async () => {
     const hostile =
       '<script>window.hacked=1</script> <img src="http://127.0.0.1:9/a.png" onerror="window.hacked=1"> [go](javascript:window.hacked=1) [up](JaVaScRiPt:1) ![x](http://127.0.0.1:9/b.png) [fine](https://example.com)';
