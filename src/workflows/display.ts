@@ -2,7 +2,7 @@ import { defineSearchAttributeKey } from '@temporalio/common';
 import { condition, setCurrentDetails, upsertSearchAttributes } from '@temporalio/workflow';
 import { textOf, toolCallsOf, type Message } from '../core/messages.js';
 import { SEARCH_ATTRIBUTES, type SessionStateName } from '../core/protocol.js';
-import { escapeMarkdown, oneLine } from '../core/text.js';
+import { escapeMarkdown, oneLine, visibleJson } from '../core/text.js';
 import { formatUsage } from '../core/usage.js';
 import type { LiveSession } from './live-session.js';
 import { pendingApprovals } from './waits.js';
@@ -34,16 +34,19 @@ function describe(session: LiveSession): string {
   const asked = lastSaid(session.messages, 'user');
   const answered = turn?.lastText || (turn ? undefined : lastSaid(session.messages, 'assistant'));
   const failure = turn ? undefined : session.findOutcome(session.state.lastSendId)?.outcome.error;
-  const approvals = pendingApprovals(batch).slice(0, LISTED);
+  const approvals = pendingApprovals(batch);
   const lines: [string, string | false | undefined][] = [
     [
       'State',
       [STATE_WORDS[session.stateName], step, `${Math.max(0, queue.length - 1)} queued`].filter(Boolean).join(' · '),
     ],
-    ...approvals.map(({ id, tool, input }): [string, string] => [
-      'To approve',
-      `${quote(`${tool} ${JSON.stringify(input)}`)}: send the signal \`approve\` with ${quote(JSON.stringify({ id, approved: true }))}`,
-    ]),
+    ...approvals
+      .slice(0, LISTED)
+      .map(({ id, tool, input }): [string, string] => [
+        'To approve',
+        `${quote(`${tool} ${visibleJson(input)}`, 2000)}: send the signal \`approve\` with ${quote(JSON.stringify({ id, approved: true }))}`,
+      ]),
+    ['More to approve', approvals.length > LISTED && `${approvals.length - LISTED}, which the query \`status\` lists`],
     [
       'Open calls',
       calls

@@ -27,7 +27,7 @@ const POLL_MS = 10;
 const BANNER = /UI: +http/;
 const PORT_TAKEN = /address already in use|only one usage of each socket address/i;
 
-const SERVER_OPTIONS = [
+export const SERVER_OPTIONS = [
   ...Object.values(SEARCH_ATTRIBUTES).map((name) => `--search-attribute=${name}=Keyword`),
   '--sqlite-pragma=journal_mode=WAL',
   '--sqlite-pragma=synchronous=FULL',

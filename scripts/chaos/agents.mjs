@@ -1,0 +1,31 @@
+import { appendFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { anthropic, createAgentTool, defineConfig, tool } from 'longhaul';
+import { z } from 'zod';
+
+/** Writes to the ledger first, so that a fault is likely to come between the effect and its result. */
+const effect = (name, options) =>
+  tool({
+    name,
+    description: name,
+    schema: z.object({ order: z.string() }),
+    async execute({ order }, { idempotencyKey }) {
+      appendFileSync(process.env.CHAOS_LEDGER, `${JSON.stringify({ name, order, idempotencyKey })}\n`);
+      await sleep(400);
+      return 'done';
+    },
+    ...options,
+  });
+
+const base = {
+  provider: anthropic({ baseURL: process.env.CHAOS_MODEL, apiKey: 'scripted' }),
+  model: 'claude-sonnet-4-5',
+  retry: { stallTimeout: 3000 },
+  tools: [effect('charge'), effect('refund', { needsApproval: true }), effect('lookup', { idempotent: true })],
+};
+
+export default defineConfig({
+  agents: {
+    clerk: { ...base, tools: [...base.tools, createAgentTool({ name: 'deputy', description: '', agent: base })] },
+  },
+});
