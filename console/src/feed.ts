@@ -48,6 +48,11 @@ async function read(
   take: (event: SessionEvent) => boolean,
 ): Promise<void> {
   for (let wanted = true; wanted && !signal.aborted;) {
+    // A browser has few connections for each host, so a hidden tab gives its own back.
+    while (document.hidden)
+      await new Promise((resolve) => document.addEventListener('visibilitychange', resolve, { once: true }));
+    const hidden = new AbortController();
+    document.addEventListener('visibilitychange', () => hidden.abort(), { signal: hidden.signal });
     const parser = createParser({
       onEvent({ data }) {
         const event = JSON.parse(data) as SessionEvent;
@@ -56,13 +61,16 @@ async function read(
       },
     });
     try {
-      const { body } = await request(`${sessionPath(sessionId)}/events?from=${from}`, { signal });
+      const { body } = await request(`${sessionPath(sessionId)}/events?from=${from}`, {
+        signal: AbortSignal.any([signal, hidden.signal]),
+      });
       const reader = body!.pipeThrough(new TextDecoderStream()).getReader();
       for (let chunk; wanted && !(chunk = await reader.read()).done;) parser.feed(chunk.value);
       await reader.cancel();
     } catch {
       // The polls of the page show that the gateway is away.
     }
+    hidden.abort();
     if (wanted) await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
   }
 }

@@ -96,6 +96,7 @@ export async function withAttempt<T>(
   } catch (error) {
     await events.close();
     signal.throwIfAborted();
+    if (error instanceof RetryLater) throw error;
     const verdict = judge(error, agent, writer);
     await store.failAttempt(attempt, verdict.message, verdict instanceof RetryLater ? verdict.delayMs : undefined);
     throw verdict;

@@ -1,7 +1,7 @@
 import { unlessAborted } from '../core/abort.js';
 import { estimateTokens } from '../core/compaction.js';
 import { ProviderError } from '../core/errors.js';
-import type { AssistantMessage, AssistantPart, FinishReason } from '../core/messages.js';
+import type { AssistantMessage, FinishReason } from '../core/messages.js';
 import type { ModelRequest, Provider, StreamEvent } from '../core/provider.js';
 import { ReplyBuilder } from '../core/reply.js';
 import { redact } from '../core/secrets.js';
@@ -46,6 +46,8 @@ async function stream(provider: Provider, name: string, request: Request, attemp
   );
   const reply = new ReplyBuilder(attempt.idPrefix, attempt.emit);
 
+  let streamed = '';
+
   const read = async (): Promise<Finish> => {
     let finish: Finish | undefined;
     for await (const event of provider.stream({ ...request, signal })) {
@@ -53,18 +55,29 @@ async function stream(provider: Provider, name: string, request: Request, attemp
       timer.refresh();
       if (event.type === 'finish') finish = event;
       else reply.add(event);
+      if (attempt.meter && 'delta' in event) streamed += event.delta;
     }
     if (!finish) throw new ProviderError('cut_stream', "The model's stream ended before its last event.");
     return finish;
   };
-  const { reason, usage: counts, detail } = await unlessAborted(signal, read()).finally(() => clearTimeout(timer));
+  const {
+    reason,
+    usage: counts,
+    detail,
+  } = await unlessAborted(signal, read())
+    .finally(() => clearTimeout(timer))
+    .catch(async (error: unknown) => {
+      // A stream that broke off is billed all the same.
+      if (attempt.meter && streamed) await attempt.meter.charge(estimate(provider, request, streamed, attempt), 0);
+      throw error;
+    });
 
   const { content, callPartIds } = reply.finish();
   const source = { provider: name, model: request.model };
   const cost = counts && costOf({ provider, model: request.model }, counts, attempt.agent.prices);
   const usage = { in: 0, out: 0, ...counts, cost };
   // A server that reports no usage must not be a way around the budget.
-  await attempt.meter?.charge(counts ? usage : estimate(provider, request, content, attempt), 1);
+  await attempt.meter?.charge(counts ? usage : estimate(provider, request, JSON.stringify(content), attempt), 1);
   const finishReason = reconcile(reason, callPartIds.length > 0);
   return {
     message: { role: 'assistant', id: crypto.randomUUID(), ...source, content, finishReason },
@@ -74,13 +87,8 @@ async function stream(provider: Provider, name: string, request: Request, attemp
   };
 }
 
-function estimate(
-  provider: Provider,
-  { model, messages }: Request,
-  reply: AssistantPart[],
-  { agent }: Requester,
-): Stats {
-  const counts = { in: agent.context(messages).total, out: estimateTokens(JSON.stringify(reply)) };
+function estimate(provider: Provider, { model, messages }: Request, reply: string, { agent }: Requester): Stats {
+  const counts = { in: agent.context(messages).total, out: estimateTokens(reply) };
   return { ...counts, cost: costOf({ provider, model }, counts, agent.prices) };
 }
 

@@ -62,7 +62,8 @@ async function resolveCall(input: CallInput, context: ActivityContext): Promise<
         ? { runs: state.runs, error: { type: 'outcome_unknown', message: UNKNOWN_OUTCOME } }
         : await runTool(tool, { agent, input, key: keyOf(input), runs: state.runs, failures: state.failures }, context);
     const result = verdict && (await record(input, verdict, context));
-    if (result?.usage) await meterFor(store, input.session, agent)?.charge(result.usage, 0);
+    const { usage } = result ?? {};
+    if (usage) await persist(async () => meterFor(store, input.session, agent)?.charge(usage, 0));
     if (result) return result;
   }
 }
@@ -96,7 +97,7 @@ function describe({ call, plan: { partId } }: CallInput, verdict: Verdict): [Cal
 }
 
 /** What a tool did exists only in this process until it is written, so an outage of the store is waited out. */
-async function persist(write: () => Promise<boolean>): Promise<boolean> {
+async function persist<T>(write: () => Promise<T>): Promise<T> {
   for (let delay = 50; ; delay = Math.min(delay * 2, 1000)) {
     try {
       return await write();

@@ -26,6 +26,8 @@ export class WorkflowLink {
   /** Describes the running workflow, and throws if it is not a session of this store. */
   async describe(): Promise<{ runId: string; firstRunId: string; stranded: boolean } | undefined> {
     const described = await this.#call((client) => client.workflow.getHandle(this.sessionId).describe());
+    // The server picks the latest run before it reads it, and that run may have handed over in between.
+    if (described?.status.name === 'CONTINUED_AS_NEW') return this.describe();
     if (described?.status.name !== 'RUNNING') return void (this.#checked = true);
     const { type, memo, runId, raw } = described;
     if (type !== WORKFLOW_TYPE) {
@@ -87,9 +89,10 @@ export class WorkflowLink {
 
   async query<T>(name: string, timeoutMs = QUERY_TIMEOUT_MS): Promise<T | undefined> {
     if (!this.#checked && !(await this.describe())) return;
-    return this.#call((client) =>
+    const answer = await this.#call((client) =>
       client.withDeadline(Date.now() + timeoutMs, () => client.workflow.getHandle(this.sessionId).query<T>(name)),
     );
+    return answer === undefined && (await this.describe()) ? this.query(name, timeoutMs) : answer;
   }
 
   /** Resolves when the workflow has ended, however it did. */

@@ -228,3 +228,8 @@ test('a sub-agent stops when the turn that called it is gone', async () => {
   await expect(temporal.workflow.getHandle(child.provider.requests[0].sessionId).result()).rejects.toThrow();
   expect(child.provider.requestCount).toBe(1);
 });
+
+test('a stream that breaks off counts against the budget', async () => {
+  const { agent, provider } = scripted(() => ({ text: ['word '.repeat(200)], cut: true }), { budget: { tokens: 50 } });
+  expect([(await agent.send('go').final).error.code, provider.requestCount]).toEqual(['budget', 1]);
+});
