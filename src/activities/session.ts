@@ -1,6 +1,6 @@
 import { sealOf } from '../client/seal.js';
 import { seedFromContext } from '../client/seed.js';
-import { LonghaulError } from '../core/errors.js';
+import { LonghaulError, StoreFailure } from '../core/errors.js';
 import { identityOf } from '../core/journal.js';
 import type { ActivityInput, ActivityOutput } from '../core/steps.js';
 import { FinalFailure, requireAgent, type HostedAgent, type Services } from './context.js';
@@ -24,6 +24,7 @@ export async function openSession(
     if (hosted?.registry.executable().some(({ pinned }) => pinned)) ref.machine = identity.machine ??= machine;
     if (hosted?.contextStore) await seedFromContext(store, ref, hosted.contextStore);
   } catch (error) {
+    if (error instanceof StoreFailure) throw error;
     if (!(error instanceof FinalFailure || error instanceof LonghaulError)) throw error;
     problem = error.message;
   }

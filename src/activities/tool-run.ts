@@ -3,14 +3,15 @@ import { unlessAborted } from '../core/abort.js';
 import { messageOf, RetryableToolError, ToolFatalError } from '../core/errors.js';
 import type { TurnEventBody } from '../core/events.js';
 import type { MaybePromise } from '../core/json.js';
+import { LIMITS } from '../core/limits.js';
 import type { ToolError, UserContent } from '../core/messages.js';
 import type { Failure } from '../core/protocol.js';
 import type { CallInput, Deferred } from '../core/steps.js';
-import { addUsage, noUsage, type Stats } from '../core/usage.js';
+import { addUsage, isStats, noUsage, type Stats } from '../core/usage.js';
 import { isSealed, LEASE_MS } from '../stores/ledger.js';
 import type { Store } from '../stores/store.js';
 import { checkInput, needsApproval } from '../tools/input.js';
-import { cleanText, toContent, toolError } from '../tools/results.js';
+import { cleanNote, toContent, toolError } from '../tools/results.js';
 import { Deferral, runningCall, timeoutOf, type Tool, type ToolContext } from '../tools/tool.js';
 import { StepClosed, type ActivityContext, type HostedAgent } from './context.js';
 import { EventWriter } from './event-writer.js';
@@ -51,7 +52,8 @@ export async function runTool(
   const { call, session } = input;
   if (!tool) return { runs, ...toolError('unknown_tool', `There is no tool named "${call.name}".`) };
   if (call.unparsedArguments !== undefined) {
-    return { runs, ...toolError('invalid_input', `The arguments are not a JSON object: ${call.unparsedArguments}`) };
+    const problem = `The arguments are not a JSON object, nested at most ${LIMITS.nesting} deep`;
+    return { runs, ...toolError('invalid_input', `${problem}: ${call.unparsedArguments}`) };
   }
   const { store, dropped } = context;
   const controller = new AbortController();
@@ -92,8 +94,11 @@ async function claimAndExecute(
     context: tool.context,
     registry: agent.registry,
     approval: input.approval,
-    emit: (chunk) => progress.emit({ type: 'action:progress', partId: plan.partId, chunk: cleanText(String(chunk)) }),
-    reportUsage: (spent) => void (usage = addUsage(usage ?? noUsage(), spent)),
+    emit: (chunk) => progress.emit({ type: 'action:progress', partId: plan.partId, chunk: cleanNote(String(chunk)) }),
+    reportUsage(spent) {
+      if (!isStats(spent)) throw new TypeError('reportUsage takes numbers: { in, out }, and optionally "cost".');
+      usage = addUsage(usage ?? noUsage(), spent);
+    },
   };
   const inCall = <T>(work: () => MaybePromise<T>) => {
     signal.throwIfAborted();

@@ -1,5 +1,5 @@
 import type { Client } from '@temporalio/client';
-import { LonghaulError, messageOf } from '../core/errors.js';
+import { LonghaulError, messageOf, StoreFailure } from '../core/errors.js';
 import { STORE_MEMO, WORKFLOW_TYPE, type StartRequest } from '../core/protocol.js';
 import { escapeMarkdown, oneLine } from '../core/text.js';
 import { tracked, type Backend } from './connection.js';
@@ -115,6 +115,9 @@ export class WorkflowLink {
   }
 
   #explain(error: unknown): LonghaulError {
+    // A large payload goes to the store first.
+    for (let inner = error; inner instanceof Error; inner = inner.cause)
+      if (inner instanceof StoreFailure) return inner;
     const cause = (error as Error).cause ?? error;
     const { code } = cause as { code?: number };
     if (code === GRPC_DEADLINE_EXCEEDED || code === GRPC_FAILED_PRECONDITION) {

@@ -33,6 +33,14 @@ export class RetryableToolError extends LonghaulError {
   }
 }
 
+/** The store is down or cannot write. That may pass, so it never decides how a turn ends. */
+export class StoreFailure extends LonghaulError {
+  constructor(reason: string, cause: unknown) {
+    const fix = 'Check that it is up and that its disk has room. Running sessions wait for it.';
+    super('STORE_UNAVAILABLE', `The store failed (${reason}). ${fix}`, { cause });
+  }
+}
+
 const RETRYABLE_CODES = [
   'rate_limit',
   'overloaded',

@@ -5,6 +5,8 @@ export const LIMITS = {
   idLength: 200,
   message: 32 * MB,
   toolResult: 32 * MB,
+  /** A tool's error message, or one chunk of its progress. Longer ones are cut. */
+  toolNote: 20_000,
   params: 16 * 1024,
   nesting: 100,
   queuedOperations: 1000,

@@ -1,7 +1,9 @@
 import type { TurnEventBody, TurnPart } from './events.js';
 import { fingerprint, isRecord } from './json.js';
+import { LIMITS } from './limits.js';
 import type { AssistantPart, ToolCallPart } from './messages.js';
 import type { StreamEvent } from './provider.js';
+import { exceedsDepth } from './requests.js';
 
 interface Slot<Part extends AssistantPart = AssistantPart> {
   id: string;
@@ -146,7 +148,7 @@ function emptyTurnPart({ id, part }: Slot): TurnPart {
 function parseArguments(text: string): Partial<ToolCallPart> {
   try {
     const parameters: unknown = JSON.parse(text.trim() || '{}') ?? {};
-    if (isRecord(parameters)) return { parameters };
+    if (isRecord(parameters) && !exceedsDepth(parameters, LIMITS.nesting)) return { parameters };
   } catch {}
   return { unparsedArguments: text };
 }

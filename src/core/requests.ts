@@ -85,7 +85,7 @@ export function sizeProblem(value: unknown, limit: number, name: string): string
   return size > limit ? `${name} has ${size} characters, above the limit of ${limit}` : undefined;
 }
 
-function exceedsDepth(value: unknown, depth: number): boolean {
+export function exceedsDepth(value: unknown, depth: number): boolean {
   if (typeof value !== 'object' || value === null) return false;
   return depth === 0 || Object.values(value).some((item) => exceedsDepth(item, depth - 1));
 }

@@ -1,3 +1,5 @@
+import { isRecord } from './json.js';
+
 /** Token counts, in one meaning for every provider: `in` and `out` include the optional counts. */
 export interface TokenCounts {
   in: number;
@@ -23,6 +25,20 @@ export interface Stats extends Spending {
 
 export const noUsage = (): Stats => ({ in: 0, out: 0 });
 
+/** JSON writes a count that is not a number as null, which adds as 0. */
+const hasCounts = (value: unknown): value is Record<string, unknown> =>
+  isRecord(value) &&
+  ['in', 'out', 'cost', 'cachedIn', 'cacheWriteIn', 'reasoningOut'].every(
+    (key) => typeof (value[key] ?? 0) === 'number',
+  );
+
+/** Whether a value from outside can be added to a total. */
+export function isStats(value: unknown): value is Stats {
+  if (!hasCounts(value) || value.in === undefined || value.out === undefined) return false;
+  const breakdown = value.breakdown ?? [];
+  return Array.isArray(breakdown) && breakdown.every(hasCounts);
+}
+
 const isPriced = (usage: Spending) => usage.cost !== undefined || usage.in + usage.out === 0;
 
 function addCounts(a: Spending, b: Spending): Spending {
@@ -46,7 +62,7 @@ export function addUsage(a: Stats, b: Stats): Stats {
 }
 
 export const formatCost = (cost: number | undefined): string =>
-  cost === undefined ? 'unknown' : `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
+  typeof cost !== 'number' ? 'unknown' : `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
 
 const grouped = (count: number) => String(count).replace(/\B(?=(\d{3})+$)/g, ',');
 

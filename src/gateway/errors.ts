@@ -31,12 +31,8 @@ const HEADERS: Record<number, Record<string, string>> = {
 
 export const invalidRequest = (problem: string): LonghaulError => new LonghaulError('INVALID_REQUEST', problem);
 
-/** Temporal's failures arrive explained, so a bare network error, or a database that is stopping, is the store. */
-const STORE_OUTAGE = /^(ECONN|ETIMEDOUT|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH|57P|SQLITE_BUSY)/;
-
 function codeOf(error: unknown): string {
-  if (error instanceof LonghaulError) return error.code.toUpperCase();
-  return STORE_OUTAGE.test(String((error as { code?: string } | undefined)?.code)) ? 'STORE_UNAVAILABLE' : 'INTERNAL';
+  return error instanceof LonghaulError ? error.code.toUpperCase() : 'INTERNAL';
 }
 
 /** A fault on the server's side names paths and addresses, so only the token's holder is told its cause. */

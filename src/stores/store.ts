@@ -1,4 +1,4 @@
-import { LonghaulError, messageOf } from '../core/errors.js';
+import { LonghaulError, messageOf, StoreFailure } from '../core/errors.js';
 import { redact } from '../core/secrets.js';
 import { readArchive, readConversation, readOutcomes } from './archive.js';
 import { beginAttempt, failAttempt, interruptStep, writeAttempt } from './attempts.js';
@@ -20,7 +20,9 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     (access: Access) =>
     <Args extends unknown[], Result>(work: (...args: Args) => Sql<Result>) =>
     (...args: Args): Promise<Result> =>
-      database.transact(access, work(...args));
+      database.transact(access, work(...args)).catch((cause: unknown) => {
+        throw cause instanceof LonghaulError ? cause : new StoreFailure(reasonOf(cause), cause);
+      });
   const [read, snapshot, quick, durable] = [as('read'), as('snapshot'), as('quick'), as('durable')];
 
   return {
@@ -98,10 +100,13 @@ export async function openStore(location: string, encryptionKey?: string): Promi
   }
 }
 
+/** A host name with several addresses fails once for each. */
+const reasonOf = (cause: unknown) =>
+  redact((cause instanceof AggregateError ? cause.errors : [cause]).map(messageOf).join(', '));
+
 /** A URL is never repeated, since it may hold a password. */
 function explainFailure(location: string, cause: unknown): string {
-  // A host name with several addresses fails once for each.
-  const reason = redact((cause instanceof AggregateError ? cause.errors : [cause]).map(messageOf).join(', '));
+  const reason = reasonOf(cause);
   if (isPostgres(location)) {
     return `Cannot open the Postgres store (${reason}). Check that the server is up, and the URL in LONGHAUL_STORE.`;
   }

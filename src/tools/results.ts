@@ -6,8 +6,10 @@ import { shorten } from '../core/text.js';
 // Providers reject a request that holds half of a surrogate pair.
 export const cleanText = (text: string): string => redact(text).toWellFormed();
 
+export const cleanNote = (text: string): string => shorten(cleanText(text), LIMITS.toolNote);
+
 export const toolError = (type: string, message: string): { error: ToolError } => ({
-  error: { type, message: shorten(cleanText(message), 20_000) },
+  error: { type, message: cleanNote(message) },
 });
 
 const withBigInts = (_key: string, value: unknown) => (typeof value === 'bigint' ? value.toString() : value);

@@ -4,7 +4,7 @@ import { idProblem, LIMITS } from '../core/limits.js';
 import type { Failure } from '../core/protocol.js';
 import { isReplyTarget, parseDecision, parseSend } from '../core/requests.js';
 import { oneLine } from '../core/text.js';
-import { noUsage } from '../core/usage.js';
+import { isStats, noUsage } from '../core/usage.js';
 import { decide } from './approvals.js';
 import { takeReport, type ChildReport } from './children.js';
 import { UNDECODABLE } from './converter.js';
@@ -98,12 +98,18 @@ function approve(session: LiveSession, fields: Fields): string | void {
   if (!decided) return typeof decision === 'string' ? decision : `no approval "${fields.id}" is pending`;
 }
 
+function isReport({ approvals, outcome }: Fields): boolean {
+  const isApproval = (value: unknown) =>
+    isRecord(value) && !idProblem(value.id) && typeof value.tool === 'string' && isRecord(value.input);
+  const isOutcome = (value: unknown) =>
+    isRecord(value) &&
+    isStats(value.usage) &&
+    typeof (value.ok ? value.response : isRecord(value.error) && value.error.message) === 'string';
+  return Array.isArray(approvals) && approvals.every(isApproval) && (outcome === undefined || isOutcome(outcome));
+}
+
 function report(session: LiveSession, fields: Fields): string | void {
-  const { approvals, outcome = { usage: noUsage(), ok: true } } = fields;
-  const isOutcome = isRecord(outcome) && isRecord(outcome.usage) && (outcome.ok === true || isRecord(outcome.error));
-  const isApproval = (approval: unknown) => isRecord(approval) && isRecord(approval.input);
-  if (!isOutcome || !Array.isArray(approvals) || !approvals.every(isApproval))
-    return 'it is not a report of a sub-agent';
+  if (!isReport(fields)) return 'it is not a report of a sub-agent';
   takeReport(session, fields as unknown as ChildReport);
 }
 
