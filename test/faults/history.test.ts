@@ -1,0 +1,64 @@
+import { expect, test } from 'vitest';
+import { call, pendingOf, resultsOf, scripted, simpleTool, temporal } from '../support/harness.js';
+
+const payloadsOf = (events) =>
+  events.flatMap((event) => (event[event.attributes].input ?? event[event.attributes].result)?.payloads ?? []);
+
+test('as a conversation grows no payload passes 256 KB, and late steps add no more history than early ones', async () => {
+  const steps = 40;
+  const { agent, workflow } = scripted((_, index) => (index < steps ? call('read', { index }) : 'done'), {
+    tools: [simpleTool('read', ({ index }) => `${index}`.padEnd(20_000))],
+  });
+  expect((await agent.send('go').final).response).toBe('done');
+  const { events } = await workflow.fetchHistory();
+  const sizes = payloadsOf(events).map(({ data }) => data.length);
+  const sum = (part) => part.reduce((total, size) => total + size, 0);
+  const half = Math.floor(sizes.length / 2);
+  expect(Math.max(...sizes)).toBeLessThan(256 * 1024);
+  expect(sum(sizes.slice(half)) / sum(sizes.slice(0, half))).toBeLessThan(1.2);
+  expect(sum(sizes) / (steps * 20_000)).toSatisfy((copies) => copies > 1 && copies < 2.5);
+});
+
+test('with a rollover in every turn, each waiting caller and each approval gets its answer', async () => {
+  const paid = [];
+  const pay = simpleTool('pay', ({ to }) => (paid.push(to), `paid ${to}`), { needsApproval: true });
+  const script = ({ messages }) => {
+    const { role, content } = messages.at(-1);
+    return role === 'user' ? call('pay', { to: content }) : content[0].content;
+  };
+  const { agent, workflow } = scripted(script, { tools: [pay] });
+  const names = ['a', 'b', 'c'];
+  const finals = names.map((name) => agent.send(name).final);
+  const snapshot = agent.snapshot();
+  for (const name of names) {
+    const [{ id, input }] = await pendingOf(agent);
+    const { runId } = await workflow.describe();
+    for (let megabytes = 0; megabytes < 8; megabytes++) await workflow.signal('noise', 'x'.repeat(1_000_000));
+    // This signal takes the run past its size, so the approval races the rollover.
+    const [, approved] = await Promise.all([
+      workflow.signal('noise', 'x'.repeat(1_000_000)),
+      agent.approve(id, { approved: true }),
+    ]);
+    expect([input.to, approved, (await finals.shift()).response]).toEqual([name, true, `paid ${name}`]);
+    expect((await temporal.workflow.getHandle(agent.sessionId, runId).describe()).status.name).toBe('CONTINUED_AS_NEW');
+  }
+  expect([paid, resultsOf((await snapshot).messages).length]).toEqual([names, 3]);
+});
+
+test('a turn with two tools shows as its model and tool rows, between one to load and one to save', async () => {
+  const { agent, workflow } = scripted([{ toolCalls: [{ name: 'look' }, { name: 'find' }] }, 'done'], {
+    tools: ['look', 'find'].map((name) => simpleTool(name, () => 'ok')),
+  });
+  await agent.send('go').final;
+  const rows = (await workflow.fetchHistory()).events
+    .filter(({ attributes }) => /^(activityTaskScheduled|timerStarted|markerRecorded)/.test(attributes))
+    .map(({ userMetadata }) => userMetadata && JSON.parse(Buffer.from(userMetadata.summary.data).toString()));
+  expect(rows).toEqual([
+    expect.stringMatching(/^Load/),
+    'Step 1: scripted',
+    'look {}',
+    'find {}',
+    'Step 2: scripted',
+    'Now idle',
+  ]);
+});
