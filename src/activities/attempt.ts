@@ -1,7 +1,7 @@
 import type { SpanScope } from '../client/telemetry.js';
 import { withinTurn } from '../client/within-turn.js';
 import { unlessAborted } from '../core/abort.js';
-import { LonghaulError, messageOf, ProviderError, StoreFailure } from '../core/errors.js';
+import { LonghaulError, messageOf, ProviderError } from '../core/errors.js';
 import type { TurnEventBody } from '../core/events.js';
 import type { Message } from '../core/messages.js';
 import { redact } from '../core/secrets.js';
@@ -96,7 +96,7 @@ export async function withAttempt<T>(
   } catch (error) {
     await events.close();
     signal.throwIfAborted();
-    if (error instanceof RetryLater || error instanceof StoreFailure) throw error;
+    if (error instanceof RetryLater) throw error;
     const verdict = judge(error, agent, writer);
     await store.failAttempt(attempt, verdict.message, verdict instanceof RetryLater ? verdict.delayMs : undefined);
     throw verdict;

@@ -13,7 +13,7 @@ export interface Meter {
 
 /** The meter runs inside a model request, where any other error would end the turn. */
 function retry(error: unknown): never {
-  throw new RetryLater('STORE_UNAVAILABLE', `The store does not answer: ${messageOf(error)}`, 1000);
+  throw new RetryLater('STORE_UNAVAILABLE', messageOf(error), 1000);
 }
 
 /** Nothing, and so no cost, for a session that no budget can cover. */
