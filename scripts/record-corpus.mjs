@@ -25,7 +25,9 @@ syncBuiltinESMExports();
 
 const home = mkdtempSync(join(os.tmpdir(), 'longhaul-corpus-'));
 const server = await startTemporal(home, { rollOverAfterEvents: 90 });
-const runtime = { home, address: server.address, store: join(home, 'store.db') };
+// The name that the replay test's worker gets.
+const taskQueue = 'corpus-0';
+const runtime = { home, address: server.address, taskQueue, store: join(home, 'store.db') };
 await startWorker({ agents }, runtime);
 const client = connect(runtime);
 const temporal = new Client({ connection: Connection.lazy({ address: server.address }) });
@@ -81,7 +83,7 @@ const SCENARIOS = {
     await raw(session).describe();
     await temporal.workflow.signalWithStart('agentSession', {
       workflowId: session.sessionId,
-      taskQueue: 'longhaul',
+      taskQueue,
       args: [{}],
       signal: 'send',
       signalArgs: [{ message: 'parallel', id: 'first', replyTo: { workflowId: 'plain', signal: 'unknown' } }],
@@ -92,7 +94,7 @@ const SCENARIOS = {
   once: ({ sessionId: workflowId }) =>
     temporal.workflow.execute('agentSession', {
       workflowId,
-      taskQueue: 'longhaul',
+      taskQueue,
       args: [{ agent: 'a', message: 'plain', closeWhenIdle: true }],
     }),
   inline: ({ sessionId }) => new Agent({ ...agents.a, sessionId, runtime }).send('parallel').final,
@@ -111,7 +113,10 @@ for await (const { workflowId, runId } of temporal.workflow.list()) {
   runs.push({ workflowId, history: JSON.parse(historyToJSON(history)) });
 }
 const save = (name, bytes) => writeFileSync(join(folder, `${name}.gz`), gzipSync(bytes, { level: 9 }));
-save('histories.json', JSON.stringify(runs));
+save(
+  'histories.json',
+  JSON.stringify(runs, (key, value) => (key === 'stackTrace' ? undefined : value)),
+);
 new Sqlite(runtime.store).exec(`VACUUM INTO '${join(home, 'copy.db')}'`);
 save('store.db', readFileSync(join(home, 'copy.db')));
 save('contents.json', JSON.stringify(await contentsOf(await openStore(join(home, 'copy.db')))));

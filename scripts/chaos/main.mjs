@@ -109,8 +109,10 @@ async function converse({ session, answers }) {
     const order = `${session.sessionId}-${turn}`;
     answers.set(order, {});
     let result;
-    while (!(result = await session.send(order, { id: order }).final.catch(() => void callerErrors++)))
+    while (!(result = await session.send(order, { id: order }).final.catch(() => {}))) {
+      callerErrors++;
       await sleep(500);
+    }
     answers.set(order, result);
   }
 }

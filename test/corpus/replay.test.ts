@@ -31,7 +31,13 @@ describe.each(recordings)('the recording %s', (name) => {
   }
   async function failuresOn(bundle) {
     const { store } = await open();
-    const options = { workflowBundle: { code: bundle }, dataConverter: createDataConverter(store, store.keyring) };
+    // The workflow reads its task queue's name, which in a replay is the replay's name and a count.
+    Worker.replayWorkerCount = 0;
+    const options = {
+      replayName: 'corpus',
+      workflowBundle: { code: bundle },
+      dataConverter: createDataConverter(store, store.keyring),
+    };
     const failures = [];
     for await (const { workflowId, error } of Worker.runReplayHistories(
       options,
