@@ -27,21 +27,33 @@ function endingOf({ ok, error, stopReason, response }) {
 }
 
 /** Sends the commands as raw signals. It waits only where the reference could not otherwise tell what must happen. */
-async function play(sequence, session, temporal) {
+async function play(sequence, session, temporal, store) {
   const reference = new ReferenceSession();
   const sent = [];
   const deliver = (signal, argument) =>
     temporal.workflow.signalWithStart('agentSession', {
       workflowId: session.sessionId,
       taskQueue: 'longhaul',
+      workflowTaskTimeout: '3s',
       args: [{ agent: 'a' }],
       signal,
       signalArgs: [argument],
     });
   const signal = (...args) => (sent.push(args), deliver(...args));
-  const outcome = (id) => session.result(id, { signal: AbortSignal.timeout(30_000) });
-  const approval = () =>
-    expect.poll(async () => (await session.status()).pendingApprovals.length, { interval: 60 }).toBe(1);
+  const outcome = (id) =>
+    session.result(id, { signal: AbortSignal.timeout(30_000) }).catch(async (cause) => {
+      const workflow = temporal.workflow.getHandle(session.sessionId);
+      const [{ raw }, { events }] = [await workflow.describe(), await workflow.fetchHistory()];
+      const state = [
+        raw.pendingWorkflowTask,
+        raw.pendingActivities,
+        await store.session(session.sessionId),
+        events.slice(-8),
+      ];
+      throw new Error(`${id} has no outcome: ${JSON.stringify(state)}`, { cause });
+    });
+  const pending = async () => (await store.session(session.sessionId))?.pendingApprovals;
+  const approval = () => expect.poll(pending, { interval: 30 }).toHaveLength(1);
 
   async function apply(kind, pick, id) {
     const { head, queue } = reference;
@@ -56,7 +68,7 @@ async function play(sequence, session, temporal) {
     } else if (kind === 'approve') {
       if (!head) return;
       await approval();
-      await signal(kind, { id: (await session.status()).pendingApprovals[0].id, approved: true });
+      await signal(kind, { id: (await pending())[0].id, approved: true });
       reference.approve();
     } else if (kind !== 'steer' || !reference.steering) {
       if (kind === 'steer' && head) await approval();
@@ -126,7 +138,7 @@ test(
     const property = fc.asyncProperty(commands, async (sequence) => {
       const session = client.session(randomUUID(), { agent: 'a' });
       effects.set(session.sessionId, 0);
-      const endings = await play(sequence, session, temporal);
+      const endings = await play(sequence, session, temporal, store);
       await checkRecords(endings, session, store);
       expect(effects.get(session.sessionId)).toBe(endings.filter(({ ending }) => ending === 'answered').length);
       expect(model.rejections).toEqual([]);

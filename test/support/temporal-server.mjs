@@ -22,5 +22,5 @@ export async function startTemporal(folder, { rollOverAfterEvents } = {}) {
   }
   process.on('exit', () => child.kill('SIGKILL'));
   await start();
-  return { address: `127.0.0.1:${port}`, start, kill: () => (child.kill('SIGKILL'), exited) };
+  return { address: `127.0.0.1:${port}`, pid: child.pid, start, kill: () => (child.kill('SIGKILL'), exited) };
 }

@@ -36,6 +36,9 @@ export const SERVER_OPTIONS = [
   // By default no timer fires sooner than a second from now, which would delay every retry.
   '--dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"',
   '--dynamic-config-value=system.enableActivityEagerExecution=true',
+  // One process gains nothing from four partitions, and a task must be forwarded to the one that has a poller.
+  '--dynamic-config-value=matching.numTaskqueueReadPartitions=1',
+  '--dynamic-config-value=matching.numTaskqueueWritePartitions=1',
   '--dynamic-config-value=frontend.enableServerVersionCheck=false',
 ];
 
