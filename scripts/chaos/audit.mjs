@@ -39,7 +39,7 @@ export async function audit(store, sessions, ledger) {
     archive.forEach(({ role, content }, index) => {
       for (const { name, isError, content: result } of role === 'tool' ? content : []) {
         const call = `${name} ${orderOf(archive.slice(0, index))}`;
-        if (isError && name !== 'lookup' && /unknown/.test(result)) found.inDoubt.push(call);
+        if (isError && name !== 'lookup' && /outcome_unknown/.test(result)) found.inDoubt.push(call);
         else if (isError) found.lost.push(`${call}: ${result}`);
         else if (name !== 'deputy' && !runs.has(call)) found.lost.push(`${call} is reported, but never ran`);
       }

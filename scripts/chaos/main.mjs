@@ -59,6 +59,7 @@ Object.assign(process.env, {
 });
 
 const workers = [];
+const crashes = [];
 let over = false;
 process.on('exit', () => workers.forEach((worker) => worker.kill('SIGKILL')));
 process.on('SIGTERM', () => process.exit(143));
@@ -66,14 +67,24 @@ process.on('SIGTERM', () => process.exit(143));
 /** Starts a worker again whenever it ends, as a supervisor would. */
 function supervise(slot) {
   const args = [path('../../dist/cli/main.js'), 'worker', '--config', path('agents.mjs')];
-  const worker = (workers[slot] = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'ignore'] }));
-  worker.once('close', () => over || supervise(slot));
+  const worker = (workers[slot] = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'pipe'] }));
+  let said = '';
+  worker.stderr.on('data', (text) => (said = (said + text).slice(-2000)));
+  worker.once('close', (_code, signal) => {
+    // One that starts during an outage may give up. One that was running may not.
+    if (signal !== 'SIGKILL' && 'healthy' in worker) crashes.push(said);
+    if (!over) void supervise(slot);
+  });
   return once(worker.stdout, 'data').then(() => (worker.healthy = true));
 }
 
 async function pickWorker(pick) {
+  const deadline = Date.now() + SETTLE_MS;
   let healthy;
-  while ((healthy = workers.filter((worker) => worker.healthy)).length < 2) await sleep(100);
+  while ((healthy = workers.filter((worker) => worker.healthy)).length < 2) {
+    if (Date.now() > deadline) throw new Error('The workers do not start');
+    await sleep(100);
+  }
   return Object.assign(healthy[pick % healthy.length], { healthy: false });
 }
 
@@ -154,6 +165,7 @@ const problems = {
   repeatedSideEffects: found.repeated,
   stuckSessions: stuck,
   invalidRequests: model.rejections,
+  crashedWorkers: crashes,
 };
 console.log({
   seconds: Math.round((performance.now() - began) / 1000),

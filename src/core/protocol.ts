@@ -48,11 +48,6 @@ export interface SendRequest {
   traceparent?: string;
 }
 
-/** Sent by an inline agent: the activity queue of the process that holds its closures. */
-export interface Attachment {
-  host?: string;
-}
-
 export interface StartRequest extends Partial<SendRequest> {
   /** A name, or a definition for the worker's resolver. */
   agent?:

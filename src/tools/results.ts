@@ -4,7 +4,7 @@ import { redact } from '../core/secrets.js';
 import { shorten } from '../core/text.js';
 
 // Providers reject a request that holds half of a surrogate pair.
-export const cleanText = (text: string): string => redact(text).toWellFormed();
+const cleanText = (text: string): string => redact(text).toWellFormed();
 
 export const cleanNote = (text: string): string => shorten(cleanText(text), LIMITS.toolNote);
 

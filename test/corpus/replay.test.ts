@@ -13,7 +13,9 @@ import { agents, contentsOf } from './agents.mjs';
 
 Runtime.install({ logger: new DefaultLogger('ERROR') });
 const code = readFileSync('dist/workflow-bundle.js', 'utf8');
-const recordings = readdirSync('test/corpus').filter((name) => /^\d/.test(name));
+const recordings = readdirSync('test/corpus', { withFileTypes: true }).flatMap((entry) =>
+  entry.isDirectory() ? entry.name : [],
+);
 
 test('the workflow holds no schema library and no provider SDK', () => {
   expect(code).toContain('node_modules/@temporalio/workflow');

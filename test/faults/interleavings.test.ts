@@ -40,18 +40,7 @@ async function play(sequence, session, temporal, store) {
       signalArgs: [argument],
     });
   const signal = (...args) => (sent.push(args), deliver(...args));
-  const outcome = (id) =>
-    session.result(id, { signal: AbortSignal.timeout(30_000) }).catch(async (cause) => {
-      const workflow = temporal.workflow.getHandle(session.sessionId);
-      const [{ raw }, { events }] = [await workflow.describe(), await workflow.fetchHistory()];
-      const state = [
-        raw.pendingWorkflowTask,
-        raw.pendingActivities,
-        await store.session(session.sessionId),
-        events.slice(-8),
-      ];
-      throw new Error(`${id} has no outcome: ${JSON.stringify(state)}`, { cause });
-    });
+  const outcome = (id) => session.result(id, { signal: AbortSignal.timeout(30_000) });
   const pending = async () => (await store.session(session.sessionId))?.pendingApprovals;
   const approval = () => expect.poll(pending, { interval: 30 }).toHaveLength(1);
 
@@ -101,7 +90,7 @@ async function checkRecords(endings, session, store) {
   const joined = endings.filter(({ ending }) => ending === 'joined').map(({ id }) => id);
   expect(said.filter((id) => !joined.includes(id))).toEqual(begun);
   expect(said.filter((id) => joined.includes(id))).toEqual(joined);
-  expect(messages).toEqual(archive.slice(archive.length - messages.length));
+  expect(messages).toEqual(archive.slice(-messages.length));
   if (!endings.some(({ type, ending }) => type === 'compact' && ending === 'done')) expect(messages).toEqual(archive);
 }
 
@@ -138,8 +127,14 @@ test(
     const property = fc.asyncProperty(commands, async (sequence) => {
       const session = client.session(randomUUID(), { agent: 'a' });
       effects.set(session.sessionId, 0);
-      const endings = await play(sequence, session, temporal, store);
-      await checkRecords(endings, session, store);
+      const explain = async (cause) => {
+        const workflow = temporal.workflow.getHandle(session.sessionId);
+        const [{ raw }, { events }] = [await workflow.describe(), await workflow.fetchHistory()];
+        const state = [new Date(), raw.pendingWorkflowTask, raw.pendingActivities, events.slice(-8)];
+        throw new Error(`The session stands at ${JSON.stringify(state)}`, { cause });
+      };
+      const endings = await play(sequence, session, temporal, store).catch(explain);
+      await checkRecords(endings, session, store).catch(explain);
       expect(effects.get(session.sessionId)).toBe(endings.filter(({ ending }) => ending === 'answered').length);
       expect(model.rejections).toEqual([]);
     });

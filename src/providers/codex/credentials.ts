@@ -7,7 +7,7 @@ import { waitForLock } from '../../platform/file-lock.js';
 import { classifyError, classifyFailure } from '../failures.js';
 
 export const CLIENT_ID = 'app_EMoamEEZ73f0CkXaXp7hrann';
-export const LOG_IN = 'Run "longhaul login codex".';
+const LOG_IN = 'Run "longhaul login codex".';
 
 const REFRESH_EARLY_MS = 30_000;
 const TOKEN_TIMEOUT_MS = 30_000;
