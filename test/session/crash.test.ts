@@ -120,5 +120,5 @@ test('a session returns to the process that waits on it when the one that took i
 test('a session of another store is refused, not waited for', async () => {
   const { start } = await job(['done']);
   await start().exited;
-  expect((await start({ LONGHAUL_HOME: scratch() }).exited).stderr).toContain('is running with a different store');
+  expect((await start({ LONGHAUL_HOME: scratch() }).exited).stderr).toMatch(/(is running with|uses) a different store/);
 });
