@@ -1,0 +1,45 @@
+import { fileURLToPath } from 'node:url';
+import { Client, Connection } from '@temporalio/client';
+import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
+import { address, baseURL, read, serve, taskQueue } from './serve.mjs';
+
+const PLUGINS = {
+  async 'ai-sdk'() {
+    const [{ AiSdkPlugin }, { createOpenAI }] = await Promise.all([
+      import('@temporalio/ai-sdk'),
+      import('@ai-sdk/openai'),
+    ]);
+    const openai = createOpenAI({ baseURL, apiKey: 'none' });
+    return new AiSdkPlugin({ modelProvider: { specificationVersion: 'v4', languageModel: (id) => openai.chat(id) } });
+  },
+  async 'openai-agents'() {
+    const [{ OpenAIAgentsPlugin }, { OpenAIProvider }] = await Promise.all([
+      import('@temporalio/openai-agents'),
+      import('@openai/agents-openai'),
+    ]);
+    // By default it prints every span, which would slow it down.
+    (await import('@openai/agents-core')).setTraceProcessors([]);
+    const modelProvider = new OpenAIProvider({ baseURL, apiKey: 'none', useResponses: false });
+    return new OpenAIAgentsPlugin({
+      modelProvider,
+      modelParams: { startToCloseTimeout: '30s', streamingTopic: 'events' },
+    });
+  },
+};
+
+const name = process.argv[2];
+Runtime.install({ logger: new DefaultLogger('ERROR') });
+const plugins = [await PLUGINS[name]()];
+const output = { publicPath: '', chunkLoading: false, asyncChunks: false };
+const worker = await Worker.create({
+  connection: await NativeConnection.connect({ address }),
+  taskQueue,
+  plugins,
+  activities: { read },
+  workflowsPath: fileURLToPath(new URL(`${name}-workflow.mjs`, import.meta.url)),
+  bundlerOptions: { webpackConfigHook: (config) => ({ ...config, output: { ...config.output, ...output } }) },
+});
+void worker.run();
+
+const client = new Client({ connection: await Connection.connect({ address }), plugins });
+serve((task) => client.workflow.execute('agent', { workflowId: task.id, taskQueue, args: [task] }));
