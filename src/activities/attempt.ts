@@ -1,7 +1,7 @@
 import type { SpanScope } from '../client/telemetry.js';
 import { withinTurn } from '../client/within-turn.js';
 import { unlessAborted } from '../core/abort.js';
-import { LonghaulError, messageOf, ProviderError } from '../core/errors.js';
+import { LonghaulError, messageOf, ProviderError, StoreFailure } from '../core/errors.js';
 import type { TurnEventBody } from '../core/events.js';
 import type { Message } from '../core/messages.js';
 import { redact } from '../core/secrets.js';
@@ -29,6 +29,7 @@ const MAX_MALFORMED_REPLIES = 4;
 const MAX_LOST_WORKERS = 25;
 /** Some models think in silence for minutes, so each failure doubles the wait, up to eight times this. */
 const STALL_TIMEOUT_MS = 2 * 60 * 1000;
+const STORE_RETRY_MS = 1000;
 
 export interface StreamAttempt {
   agent: HostedAgent;
@@ -96,7 +97,7 @@ export async function withAttempt<T>(
   } catch (error) {
     await events.close();
     signal.throwIfAborted();
-    if (error instanceof RetryLater) throw error;
+    if (error instanceof StoreFailure) throw new RetryLater(error.code, error.message, STORE_RETRY_MS);
     const verdict = judge(error, agent, writer);
     await store.failAttempt(attempt, verdict.message, verdict instanceof RetryLater ? verdict.delayMs : undefined);
     throw verdict;

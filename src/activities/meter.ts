@@ -1,19 +1,13 @@
-import { messageOf } from '../core/errors.js';
 import type { SessionRef } from '../core/journal.js';
 import type { Stats } from '../core/usage.js';
 import { unpricedProblem, type ModelChoice } from '../providers/prices.js';
 import type { Store } from '../stores/store.js';
-import { FinalFailure, RetryLater, type HostedAgent } from './context.js';
+import { FinalFailure, type HostedAgent } from './context.js';
 
 export interface Meter {
   /** Throws if a budget does not allow a request to this model. */
   admit(choice: ModelChoice): Promise<void>;
   charge(usage: Stats, steps: number): Promise<void>;
-}
-
-/** The meter runs inside a model request, where any other error would end the turn. */
-function retry(error: unknown): never {
-  throw new RetryLater('STORE_UNAVAILABLE', messageOf(error), 1000);
 }
 
 /** Nothing, and so no cost, for a session that no budget can cover. */
@@ -22,7 +16,7 @@ export function meterFor(store: Store, session: SessionRef, agent: HostedAgent):
   if (!agent.allowance && !session.parent && !agent.registry.local().some((tool) => 'subAgent' in tool)) return;
   return {
     async admit(choice) {
-      const { exhausted, hasDollarLimit, isOrphan } = await store.checkBudgets(session, agent.allowance).catch(retry);
+      const { exhausted, hasDollarLimit, isOrphan } = await store.checkBudgets(session, agent.allowance);
       if (isOrphan) throw new FinalFailure('terminated', 'The turn that called this sub-agent has ended.');
       const unpriced = hasDollarLimit && unpricedProblem(choice, agent.prices);
       if (unpriced) throw new FinalFailure('unknown_price', unpriced);
@@ -30,6 +24,6 @@ export function meterFor(store: Store, session: SessionRef, agent: HostedAgent):
       const { name, limit } = exhausted;
       throw new FinalFailure('budget', `The budget of ${limit} ${name} is used up. Raise budget.${name} to carry on.`);
     },
-    charge: (usage, steps) => store.charge(session, usage, steps).catch(retry),
+    charge: (usage, steps) => store.charge(session, usage, steps),
   };
 }
