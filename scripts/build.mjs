@@ -9,8 +9,11 @@ execSync('tsc', { stdio: 'inherit' });
 chmodSync('dist/cli/main.js', 0o755);
 
 // Bundling takes seconds, so it is done here and not when a worker starts.
+const workflowsPath = resolve('dist/workflows/session.js');
 const { code } = await bundleWorkflowCode({
-  workflowsPath: resolve('dist/workflows/session.js'),
+  workflowsPath,
+  // Our modules hold no session's state, so they are loaded once and not for each session.
+  preloadModules: [workflowsPath],
   payloadConverterPath: resolve('dist/workflows/converter.js'),
   failureConverterPath: resolve('dist/workflows/converter.js'),
   logger: new DefaultLogger('ERROR'),

@@ -52,13 +52,17 @@ export async function withAttempt<T>(
   const { store, conversations, dropped } = context;
   const { session, turnId, step, dispatch } = input;
   const attempt: Attempt = { session, turnId, step, dispatch, attempt: context.attempt };
-  await store.applyJournal(session, input.journal);
+  await store.applyJournalQuickly(session, input.journal);
   const [agent, messages] = await Promise.all([
     requireAgent(context, session),
     conversations.read(session, input.conversation),
   ]);
   const writer = await store.beginAttempt(attempt);
   if (!writer) throw new StepClosed();
+
+  // The disk works while the model does.
+  const flushed = store.flush();
+  flushed.catch(() => {});
 
   const controller = new AbortController();
   const { signal } = controller;
@@ -91,7 +95,7 @@ export async function withAttempt<T>(
       }),
     );
     const result = await unlessAborted(signal, working);
-    await events.close();
+    await Promise.all([events.close(), flushed]);
     signal.throwIfAborted();
     return result;
   } catch (error) {

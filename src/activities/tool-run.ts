@@ -114,6 +114,8 @@ async function claimAndExecute(
     return { runs, ...toolError('denied', 'This call now needs approval. Make it again to ask for that.') };
   }
   if (!(await store.claimCall(input, attempt, checked.parameters))) return;
+  // If power loss took the claim, the tool would run again.
+  if (!tool.idempotent) await store.flush();
 
   const lease = setInterval(renew, LEASE_MS / 3, []);
   const timeout = timeoutOf(tool);

@@ -12,6 +12,7 @@ import { ENCRYPTION_FLAG } from '../core/protocol.js';
 import { LOCAL_CALL_PREFIX, type ActivityName } from '../core/steps.js';
 import { Keyring } from '../stores/encryption.js';
 import type { EngineOptions, MainThread } from './engine.js';
+import { LeanWorker } from './lean-worker.js';
 
 const MAX_CONCURRENT_ACTIVITIES = 2000;
 const WAIT_FOR_CANCELLATION_MS = 3000;
@@ -70,6 +71,7 @@ const engine = {
     drainMs,
     queues,
     activityNames,
+    guarded,
   }: EngineOptions): Promise<void> {
     const connection = await connect(options);
     const keyring = new Keyring(encryptionKey);
@@ -106,7 +108,7 @@ const engine = {
     };
     const workers = await Promise.all(
       queues.map(({ name, workflows, activities }) =>
-        Worker.create({
+        (debug || guarded ? Worker : LeanWorker).create({
           ...shared,
           taskQueue: name,
           enableNonLocalActivities: activities,
@@ -119,6 +121,8 @@ const engine = {
     );
     running = { connection, workers, ended };
   },
+
+  ping(): void {},
 
   stopPolling(): void {
     for (const worker of running?.workers ?? []) if (worker.getState() === 'RUNNING') worker.shutdown();

@@ -20,6 +20,8 @@ export interface EngineOptions {
   drainMs: number;
   queues: { name: string; workflows: boolean; activities: boolean }[];
   activityNames: ActivityName[];
+  /** Pays for the SDK's watchdog, which fails a workflow that loops instead of letting it hold up the others. */
+  guarded: boolean;
 }
 
 export interface MainThread extends BlobStore {
@@ -31,6 +33,11 @@ export interface MainThread extends BlobStore {
 /** A worker that cannot reach its server would otherwise hold up the program's exit. */
 const STOP_TIMEOUT_MS = 2000;
 const DRAIN_POLL_MS = 20;
+const PING_MS = 2000;
+/** Pings are counted, not timed, so that a blocked main thread or a sleeping laptop counts for one. */
+const MAX_UNANSWERED_PINGS = 5;
+
+let hasHung = false;
 
 /** The main thread's end of the Temporal workers. Creating it starts to load them, which overlaps the server's boot. */
 export class Engine {
@@ -39,6 +46,7 @@ export class Engine {
   readonly #tasks = new Map<number, AbortController>();
   #services!: Services;
   #drainMs = 0;
+  #pings?: NodeJS.Timeout;
   #onFailure?: (reason: string) => void;
 
   constructor() {
@@ -63,11 +71,16 @@ export class Engine {
     this.#thread.unref();
   }
 
-  async start(options: Omit<EngineOptions, 'activityNames'>, services: Services, onFailure: (reason: string) => void) {
+  async start(
+    options: Omit<EngineOptions, 'activityNames' | 'guarded'>,
+    services: Services,
+    onFailure: (reason: string) => void,
+  ) {
     this.#services = services;
     this.#drainMs = options.drainMs;
-    await this.#rpc.start({ ...options, activityNames: ACTIVITY_NAMES });
+    await this.#rpc.start({ ...options, activityNames: ACTIVITY_NAMES, guarded: hasHung });
     this.#onFailure = onFailure;
+    this.#watchForHang();
   }
 
   /** Takes no more work, and waits for the activities that are running, if the workers were started to. */
@@ -81,12 +94,23 @@ export class Engine {
 
   async stop(): Promise<void> {
     this.#onFailure = undefined;
+    clearInterval(this.#pings);
     let timer;
     const late = new Promise((resolve) => (timer = setTimeout(resolve, STOP_TIMEOUT_MS)));
     await Promise.race([this.#rpc.stop().catch(() => {}), late]);
     clearTimeout(timer);
     await this.#thread.terminate();
     for (const task of this.#tasks.values()) task.abort();
+  }
+
+  #watchForHang(): void {
+    let unanswered = 0;
+    const answered = () => (unanswered = 0);
+    this.#pings = setInterval(() => {
+      if (unanswered++ < MAX_UNANSWERED_PINGS) return void this.#rpc.ping().then(answered, answered);
+      hasHung = true;
+      this.#onFailure?.(`its thread has not answered for ${(MAX_UNANSWERED_PINGS * PING_MS) / 1000} s`);
+    }, PING_MS).unref();
   }
 
   async #run(task: number, name: ActivityName, input: unknown, attempt: number): Promise<ActivityEnding> {

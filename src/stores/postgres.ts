@@ -98,6 +98,9 @@ class PostgresDatabase implements Database {
     return running.finally(() => this.#running.delete(running));
   }
 
+  /** Every commit here is durable. */
+  async flush(): Promise<void> {}
+
   watch(topic: string, listener: () => void): () => void {
     return this.#listener.watch(topic, listener);
   }

@@ -60,6 +60,8 @@ export function decodeRows(codec: ContentCodec, rows: Record<string, unknown>[])
 
 export interface Database {
   transact<T>(access: Access, work: Sql<T>): Promise<T>;
+  /** Resolves when every earlier write is durable. */
+  flush(): Promise<void>;
   /** The listener may be called when nothing changed. Watching does not keep the process alive. */
   watch(topic: string, listener: () => void): () => void;
   close(): Promise<void>;

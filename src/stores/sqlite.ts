@@ -11,6 +11,7 @@ import {
   type Parameter,
   type Sql,
 } from './sql.js';
+import { WriteAheadLog } from './sqlite-log.js';
 import { Watchers } from './watchers.js';
 
 // SQLite cannot push across processes, so watchers poll: fast while there is traffic, gently when there is none.
@@ -42,11 +43,16 @@ export async function openSqlite(path: string, codec = PLAIN_JSON): Promise<Data
   await whenUnlocked(() =>
     connection.exec(`
       PRAGMA journal_mode = WAL;
+      PRAGMA synchronous = NORMAL;
       PRAGMA secure_delete = FAST;
       CREATE TABLE IF NOT EXISTS changes (topic TEXT PRIMARY KEY, change INTEGER NOT NULL) WITHOUT ROWID;
       CREATE INDEX IF NOT EXISTS changes_in_order ON changes (change)`),
   );
-  return new SqliteDatabase(connection, codec);
+  // SQLite's own name for the file, which follows links.
+  const { file } = connection.prepare("SELECT file FROM pragma_database_list WHERE name = 'main'").all()[0] as {
+    file: string;
+  };
+  return new SqliteDatabase(connection, codec, file ? await WriteAheadLog.of(file) : undefined);
 }
 
 function createPrivately(path: string): void {
@@ -63,22 +69,27 @@ class SqliteDatabase implements Database {
   readonly #codec: ContentCodec;
   readonly #statements = new Map<string, Sqlite.Statement>();
   readonly #watchers = new Watchers();
-  #synchronous?: string;
+  readonly #changed = new Set<string>();
+  readonly #log?: WriteAheadLog;
+  readonly #versionQuery: Sqlite.Statement;
+  #dataVersion?: number;
   #poller?: NodeJS.Timeout;
   #lastChange = 0;
   #lastTraffic = 0;
 
-  constructor(connection: Sqlite.Database, codec: ContentCodec) {
+  constructor(connection: Sqlite.Database, codec: ContentCodec, log?: WriteAheadLog) {
     this.#codec = codec;
+    this.#log = log;
     this.#connection = connection;
+    this.#versionQuery = connection.prepare('PRAGMA data_version');
   }
 
-  transact<T>(access: Access, work: Sql<T>): Promise<T> {
+  async transact<T>(access: Access, work: Sql<T>): Promise<T> {
     let began = false;
-    return whenUnlocked(() => {
+    const result = await whenUnlocked(() => {
       if (began) throw new Error('The store was locked in the middle of a transaction');
       if (!this.#connection.open) throw new Error('The store is closed');
-      this.#begin(access);
+      this.#connection.exec(access === 'read' || access === 'snapshot' ? 'BEGIN' : 'BEGIN IMMEDIATE');
       began = true;
       try {
         return this.#run(work);
@@ -87,6 +98,12 @@ class SqliteDatabase implements Database {
         throw error;
       }
     });
+    if (access === 'durable' || access === 'migration') await this.flush();
+    return result;
+  }
+
+  async flush(): Promise<void> {
+    await this.#log?.sync();
   }
 
   watch(topic: string, listener: () => void): () => void {
@@ -102,14 +119,7 @@ class SqliteDatabase implements Database {
   async close(): Promise<void> {
     clearTimeout(this.#poller);
     if (this.#connection.open) this.#connection.close();
-  }
-
-  #begin(access: Access): void {
-    if (access === 'read' || access === 'snapshot') return void this.#connection.exec('BEGIN');
-    const synchronous = access === 'durable' ? 'FULL' : 'NORMAL';
-    if (synchronous !== this.#synchronous) this.#connection.exec(`PRAGMA synchronous = ${synchronous}`);
-    this.#synchronous = synchronous;
-    this.#connection.exec('BEGIN IMMEDIATE');
+    await this.#log?.close();
   }
 
   #run<T>(work: Sql<T>): T {
@@ -128,8 +138,20 @@ class SqliteDatabase implements Database {
       );
     }
     this.#connection.exec('COMMIT');
-    if (topics.size) queueMicrotask(() => this.#watchers.wake(topics));
+    if (topics.size) this.#wakeSoon(topics);
     return next.value;
+  }
+
+  /** The writer goes on first, and a watcher reads once for all the commits of this turn of the event loop. */
+  #wakeSoon(topics: Set<string>): void {
+    if (!this.#changed.size) setImmediate(() => this.#wake());
+    for (const topic of topics) this.#changed.add(topic);
+  }
+
+  #wake(): void {
+    const topics = [...this.#changed];
+    this.#changed.clear();
+    this.#watchers.wake(topics);
   }
 
   #query(sql: string, parameters: Parameter[]): Record<string, unknown>[] {
@@ -151,9 +173,13 @@ class SqliteDatabase implements Database {
     if (this.#watchers.isEmpty) return;
     this.#schedulePoll();
     try {
+      // It changes only when another connection commits.
+      const { data_version: version } = this.#versionQuery.get() as { data_version: number };
+      if (version === this.#dataVersion) return;
       const changes = this.#query('SELECT topic, change FROM changes WHERE change > ? ORDER BY change', [
         this.#lastChange,
       ]);
+      this.#dataVersion = version;
       if (!changes.length) return;
       this.#lastChange = changes.at(-1)!.change as number;
       this.#lastTraffic = Date.now();

@@ -15,14 +15,16 @@ import { migrate, type StoreIdentity } from './schema.js';
 import { readSession, topicOf } from './sessions.js';
 import type { Access, Database, Sql } from './sql.js';
 
+function fail(cause: unknown): never {
+  throw cause instanceof LonghaulError ? cause : new StoreFailure(reasonOf(cause), cause);
+}
+
 function createStore(database: Database, identity: StoreIdentity, keyring: Keyring) {
   const as =
     (access: Access) =>
     <Args extends unknown[], Result>(work: (...args: Args) => Sql<Result>) =>
     (...args: Args): Promise<Result> =>
-      database.transact(access, work(...args)).catch((cause: unknown) => {
-        throw cause instanceof LonghaulError ? cause : new StoreFailure(reasonOf(cause), cause);
-      });
+      database.transact(access, work(...args)).catch(fail);
   const [read, snapshot, quick, durable] = [as('read'), as('snapshot'), as('quick'), as('durable')];
 
   return {
@@ -39,6 +41,10 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     seedSession: durable(seedSession),
     eraseSession: durable(eraseSession),
     applyJournal: durable(applyJournal),
+    /** The workflow may be told that these entries are stored only after a `flush`. */
+    applyJournalQuickly: quick(applyJournal),
+    /** Makes every earlier write survive power loss. */
+    flush: () => database.flush().catch(fail),
 
     undelivered: snapshot(readUndelivered),
     markDelivery: durable(markDelivery),
@@ -52,7 +58,7 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     charge: quick(charge),
 
     inspectCall: snapshot(inspectCall),
-    claimCall: durable(claimCall),
+    claimCall: quick(claimCall),
     renewCall: quick(renewCall),
     releaseCall: quick(releaseCall),
     // If power loss takes a result, the claim still stands, and the call is not repeated blindly.

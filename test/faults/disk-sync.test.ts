@@ -1,0 +1,56 @@
+import { open } from 'node:fs/promises';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { call, gate, scripted, simpleTool, store, until } from '../support/harness.js';
+
+/** Calls `before` ahead of each sync of the SQLite store. */
+async function beforeEachSync(before) {
+  await store();
+  const file = await open(import.meta.filename);
+  const prototype = Object.getPrototypeOf(file);
+  await file.close();
+  const sync = prototype.datasync;
+  const spy = vi.spyOn(prototype, 'datasync').mockImplementation(async function (this: unknown) {
+    await before();
+    return sync.call(this);
+  });
+  onTestFinished(() => spy.mockRestore());
+  return spy;
+}
+
+test('a tool with side effects runs only when its claim is on the disk', async () => {
+  const [disk, order] = [gate(), []];
+  const { agent, seen } = scripted([call('email'), 'done'], { tools: [simpleTool('email', () => order.push('ran'))] });
+  const claimed = async () =>
+    (await (await store()).events(agent.sessionId, 0)).some(({ type }) => type === 'action:running');
+  await beforeEachSync(async () => (await claimed()) && disk.pass().then(() => order.push('synced')));
+  const { final } = agent.send('go');
+  await Promise.all([disk.reached, seen('action:running')]);
+  await agent.status();
+  disk.open();
+  expect((await final).response).toBe('done');
+  expect(order.slice(0, 2)).toEqual(['synced', 'ran']);
+});
+
+test('a reply streams while the disk works, and counts only when the messages before it are on the disk', async () => {
+  const disk = gate();
+  const { agent, seen, workflow } = scripted(['hello']);
+  await beforeEachSync(async () => (await (await store()).session(agent.sessionId))?.length && disk.pass());
+  const { final } = agent.send('go');
+  await Promise.all([disk.reached, seen('text:delta')]);
+  await until(async () => (await workflow.describe()).raw.pendingActivities[0]?.lastHeartbeatTime);
+  expect((await workflow.query('snapshot')).total).toBe(1);
+  disk.open();
+  expect((await final).response).toBe('hello');
+});
+
+test('writes that wait for the disk share one sync, which begins after them', async () => {
+  const [disk, opened] = [gate(), await store()];
+  const syncs = await beforeEachSync(disk.pass);
+  const first = opened.putBlob('synced', 'first', 'data');
+  await disk.reached;
+  const later = ['a', 'b', 'c'].map((hash) => opened.putBlob('synced', hash, 'data'));
+  expect(await opened.getBlob('synced', 'c')).toBe('data');
+  disk.open();
+  await Promise.all([first, ...later]);
+  expect(syncs).toHaveBeenCalledTimes(2);
+});
