@@ -11,8 +11,8 @@ import {
   carryOnCommand,
   chooseNamed,
   noSuchSession,
+  projectBackend,
   projectClient,
-  projectRuntime,
   recallAgent,
   rememberAgent,
 } from './project.js';
@@ -29,9 +29,9 @@ async function existing(id: string): Promise<SessionClient> {
 
 /** Says what to do if no process would run the session's next step. */
 async function missingWorker(id: string): Promise<string | undefined> {
-  const runtime = await projectRuntime();
-  if (await isHosted(runtime, id)) return;
-  const stored = await (await runtime.store()).session(id);
+  const backend = await projectBackend();
+  if (await isHosted(backend, id)) return;
+  const stored = await (await backend.store()).session(id);
   const byCommand = `Start one with: ${carryOnCommand(id)} --detach`;
   const fix = !stored
     ? 'Start one with: longhaul worker'
@@ -89,7 +89,7 @@ export async function send(
 
 export async function watch(id: string, { json }: { json?: boolean }): Promise<void> {
   const session = await existing(id);
-  const store = await (await projectRuntime()).store();
+  const store = await (await projectBackend()).store();
   const stored = (await store.session(id))!;
   const isIdle = async () => ['idle', 'closed'].includes((await store.session(id))?.state ?? 'closed');
   if (!stored.turn && (await isIdle()) && ['idle', 'closed'].includes((await session.status()).state))
@@ -163,7 +163,7 @@ export async function stop(id: string): Promise<void> {
 export async function cancel(id: string): Promise<void> {
   const session = await existing(id);
   const [active] =
-    (await new WorkflowLink(await projectRuntime(), id).query<OperationList>('operations'))?.pending ?? [];
+    (await new WorkflowLink(await projectBackend(), id).query<OperationList>('operations'))?.pending ?? [];
   if (!active) return console.log('No turn is running.');
   await session.cancel(active.id);
   console.log('Cancelled.');

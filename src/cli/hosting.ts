@@ -1,5 +1,4 @@
 import type { SessionClient } from '../client/session-client.js';
-import { hasWorker } from '../client/workers.js';
 import { LonghaulError } from '../core/errors.js';
 import { promptCompactor } from '../core/prompt-compactor.js';
 import { ConfiguredAgent } from '../runtime/configured-agent.js';
@@ -10,6 +9,7 @@ import { workspaceTools } from '../tools/workspace/index.js';
 import { beforeExit } from './exit.js';
 import { chooseModel } from './models.js';
 import {
+  isPolled,
   projectClient,
   projectConfig,
   projectRuntime,
@@ -44,7 +44,7 @@ export async function hostSession(id: string, { named, adHoc }: Choice): Promise
   if (adHoc) return hostAdHoc(id, adHoc);
   const runtime = await projectRuntime();
   const ensureWorker = async () => {
-    if (!(await hasWorker(runtime))) return serveProject();
+    if (!(await isPolled(runtime.settings.taskQueue))) return serveProject();
     setTimeout(() => void ensureWorker().catch(() => {}), CHECK_EVERY_MS).unref();
   };
   await ensureWorker();

@@ -1,9 +1,12 @@
 #!/usr/bin/env node
-import { createRequire } from 'node:module';
+import nodeModule, { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { messageOf } from '../core/errors.js';
 import { loadDotEnv } from './dot-env.js';
 import { plain } from './terminal.js';
+
+// Most of a short command's time goes on compiling modules. Node 20 has no such cache.
+(nodeModule as { enableCompileCache?(): void }).enableCompileCache?.();
 
 const { version, description } = createRequire(import.meta.url)('../../package.json') as Record<string, string>;
 

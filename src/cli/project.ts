@@ -2,10 +2,13 @@ import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { LonghaulClient } from '../client/connect.js';
-import { lazily } from '../client/connection.js';
+import { lazily, type Backend } from '../client/connection.js';
+import { findLiveServer } from '../client/discovery.js';
 import { prepareHome } from '../client/home.js';
 import { readSettings } from '../client/settings.js';
+import { hasWorker } from '../client/workers.js';
 import { LonghaulError } from '../core/errors.js';
+import { storeQueueOf } from '../core/protocol.js';
 import type { StoredSession } from '../stores/sessions.js';
 import { readText } from './dot-env.js';
 import { beforeExit } from './exit.js';
@@ -19,12 +22,13 @@ export interface AdHocAgent extends ModelOptions {
 
 export type Choice = { named: string; adHoc?: undefined } | { named?: undefined; adHoc: AdHocAgent };
 
+const STAND_BY_MS = 2000;
+
 export const projectConfig = lazily(async () => {
   const { findConfig, loadConfig } = await import('../runtime/config.js');
   return findConfig() ? loadConfig() : undefined;
 });
 
-/** It runs workflows but no agents, so signals and queries are answered even when no worker is up. */
 export const projectRuntime = lazily(async () => {
   const [{ Runtime }, { runtimeOptionsOf }, config] = await Promise.all([
     import('../runtime/runtime.js'),
@@ -37,7 +41,30 @@ export const projectRuntime = lazily(async () => {
   return runtime;
 });
 
-export const projectClient = async () => new LonghaulClient(await projectRuntime());
+/** Whether a process takes activities from a queue. Asking starts no worker, and no server. */
+export async function isPolled(queue: string): Promise<boolean> {
+  const runtime = await projectRuntime();
+  const { settings, store } = runtime;
+  if (!settings.address && !findLiveServer(settings.home)) return false;
+  return hasWorker({ settings, store, temporal: () => runtime.temporalWithoutWorkers() }, queue);
+}
+
+/**
+ * Signals and queries are answered even when no worker is up, because this process then runs workflows, though no
+ * agents. Starting to takes longer than most commands do, so it is put off while another process seems to run them.
+ */
+export const projectBackend = lazily(async (): Promise<Backend> => {
+  const runtime = await projectRuntime();
+  const { settings, store } = runtime;
+  const standBy = lazily(async () => {
+    if (!(await isPolled(storeQueueOf(settings.taskQueue)))) return void (await runtime.temporal());
+    const timer = setTimeout(() => runtime.temporal().catch(() => {}), STAND_BY_MS).unref();
+    beforeExit(async () => clearTimeout(timer));
+  });
+  return { settings, store, temporal: () => standBy().then(() => runtime.temporalWithoutWorkers()) };
+});
+
+export const projectClient = async () => new LonghaulClient(await projectBackend());
 
 export const noSuchSession = (id: string) =>
   new LonghaulError('SESSION_NOT_FOUND', `There is no session "${id}". "longhaul sessions" lists them.`);

@@ -11,7 +11,7 @@ import {
   loadTemporalClient,
   openConfiguredStore,
 } from '../client/connection.js';
-import type { Backend } from '../client/connection.js';
+import type { Backend, ConnectionOptions } from '../client/connection.js';
 import { keepAlive } from '../client/keep-alive.js';
 import { hasSearchAttributes } from '../client/search-attributes.js';
 import { readSettings, type RuntimeOptions, type Settings } from '../client/settings.js';
@@ -89,17 +89,23 @@ export class Runtime implements Backend {
     return lease;
   });
 
+  readonly #connection = lazily(() => keepAlive(() => this.#connect()));
   readonly #workers = lazily(() => keepAlive(() => this.#start()));
 
   async temporal(): Promise<Client> {
-    return (await this.#workers()).client;
+    await this.#workers();
+    return this.temporalWithoutWorkers();
+  }
+
+  async temporalWithoutWorkers(): Promise<Client> {
+    return (await this.#connection()).client;
   }
 
   /** Takes the work of named agents too. */
   async serve(agents: NamedAgents): Promise<void> {
     if (this.#named)
       throw new LonghaulError('INVALID_CONFIG', 'This process already runs a worker on that task queue.');
-    await this.#stopWorkers();
+    if (this.#workers.started) await this.#stopWorkers();
     this.#named = agents;
     await this.#workers().catch((error: unknown) => {
       this.#named = undefined;
@@ -138,16 +144,27 @@ export class Runtime implements Backend {
       });
   }
 
-  async #start(): Promise<{ client: Client; engine: Engine }> {
+  async #connect(): Promise<{ client: Client; connection: ConnectionOptions }> {
     const { address, namespace, taskQueue } = this.settings;
     process.off('beforeExit', this.stop).on('beforeExit', this.stop);
+    const [server, store] = await Promise.all([this.server(), this.store(), loadTemporalClient()]);
+    const connection = server ? { address: server.address } : clusterOptions(address!);
+    const client = await connectTemporal(connection, namespace, store);
+    try {
+      if (server) await keepClosedRuns(client);
+      await checkSharedStore(client, taskQueue, store.id);
+    } catch (error) {
+      disconnect(client);
+      throw error;
+    }
+    return { client, connection };
+  }
+
+  async #start(): Promise<Engine> {
+    const { namespace, taskQueue } = this.settings;
     const engine = new Engine();
     try {
-      const [server, services] = await Promise.all([this.server(), this.services(), loadTemporalClient()]);
-      const connection = server ? { address: server.address } : clusterOptions(address!);
-      const client = await connectTemporal(connection, namespace, services.store);
-      if (server) await keepClosedRuns(client);
-      await checkSharedStore(client, taskQueue, services.store.id);
+      const [{ connection }, services] = await Promise.all([this.#connection(), this.services()]);
       const queues = [
         { name: taskQueue, workflows: true, activities: !!this.#named },
         { name: storeQueueOf(taskQueue), workflows: false, activities: true },
@@ -172,8 +189,10 @@ export class Runtime implements Backend {
           this.#restart();
         },
       );
-      return { client, engine };
+      return engine;
     } catch (error) {
+      // The server may have moved since the connection was made.
+      disconnect((await this.#connection.reset()?.catch(() => {}))?.client);
       await engine.stop();
       throw error;
     }
@@ -181,10 +200,10 @@ export class Runtime implements Backend {
 
   async #stopWorkers({ drain = false } = {}): Promise<void> {
     // Draining calls still use the connection, and must not start the workers again by asking for it.
-    if (drain) await (await this.#workers.started?.catch(() => {}))?.engine.drain();
-    const started = await this.#workers.reset()?.catch(() => {});
-    await started?.engine.stop();
-    disconnect(started?.client);
+    if (drain) await (await this.#workers.started?.catch(() => {}))?.drain();
+    const [workers, connection] = [this.#workers.reset(), this.#connection.reset()];
+    await (await workers?.catch(() => {}))?.stop();
+    disconnect((await connection?.catch(() => {}))?.client);
   }
 
   #restart(): void {
