@@ -3,9 +3,9 @@ import { writeFileSync } from 'node:fs';
 import { startPostgres } from '../test/support/postgres-server.mjs';
 import { now } from './model.mjs';
 import { chart, median, quantile, table } from './report.mjs';
-import { model, newTask, startLonghaul, startPeer, temporal } from './rig.mjs';
+import { model, newTask, startBare, startLonghaul, startPeer, temporal } from './rig.mjs';
 
-const ROUNDS = Number(process.env.ROUNDS ?? 3);
+const ROUNDS = Number(process.env.ROUNDS ?? 5);
 const TOKENS = 100;
 
 const postgres = await startPostgres();
@@ -15,6 +15,7 @@ const startBoth = async (options) => ({
 });
 const peers = { 'ai-sdk': await startPeer('ai-sdk'), 'openai-agents': await startPeer('openai-agents') };
 const [ours, onPostgres] = [await startBoth(), await startBoth({ store: postgres.url })];
+const bare = await startBare();
 
 let requests = 0;
 model.on('request', () => requests++);
@@ -73,20 +74,19 @@ const throughput = async (side) => ({ rate: 500_000 / (await time(side, { steps:
 // Each trial: what is run, on which sides. The peers have no local tools and no store, so they run those rows once.
 const all = { ...peers, ...ours };
 const TRIALS = {
-  short: [steps(20), all],
-  shortLocal: [steps(20, 'readLocally'), ours],
-  long: [steps(100), all],
-  longLocal: [steps(100, 'readLocally'), ours],
-  busy: [throughput, all],
+  short: [steps(20), { ...all, bare }],
+  shortLocal: [steps(20, 'readLocally'), { ...ours, bare }],
+  long: [steps(100), { ...all, bare }],
+  longLocal: [steps(100, 'readLocally'), { ...ours, bare }],
+  busy: [throughput, { ...all, bare }],
   delay: [delays, all],
   delayPostgres: [delays, onPostgres],
   first: [firstToken, all],
 };
 
-for (const side of [...Object.values(all), ...Object.values(onPostgres)]) {
-  await time(side, { steps: 10 }, 5);
-  await stream(side, 5);
-}
+// Untimed, so that V8 has compiled each side's code.
+for (const side of [...Object.values(all), bare]) await throughput(side);
+for (const side of [...Object.values(all), ...Object.values(onPostgres)]) await stream(side, 20);
 const results = [];
 for (let round = 0; round < ROUNDS; round++) {
   for (const [trial, [measure, sides]] of Object.entries(TRIALS)) {
@@ -110,6 +110,7 @@ const row = (name, target, figure, trial, peerTrial = trial) => ({
   higherIsBetter: figure === 'rate',
   ours: column(trial, figure, ours),
   peers: column(peerTrial, figure, peers),
+  floor: ['step', 'rate'].includes(figure) ? column(trial, figure, { bare }).bare : undefined,
 });
 const rows = [
   row('ms per step, 100 steps', 2, 'step', 'long'),

@@ -60,6 +60,8 @@ export async function startModel(onEvent) {
     send({ delta: {}, finish_reason }, { usage });
     response.end('data: [DONE]\n\n');
   });
+  // A side that has waited for its turn must not find its connection closing.
+  server.keepAliveTimeout = 0;
   await new Promise((resolve) => server.listen(0, '127.0.0.1', resolve));
   return `http://127.0.0.1:${server.address().port}/v1`;
 }

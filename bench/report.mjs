@@ -6,23 +6,44 @@ const short = (value) => Number(value.toPrecision(3));
 export const spread = (values) =>
   `${short(median(values))} (${short(Math.min(...values))}–${short(Math.max(...values))})`;
 
-/** How many times better each of Longhaul's sides is than the better peer. */
-function ratios({ ours, peers, higherIsBetter }) {
-  const best = Math[higherIsBetter ? 'max' : 'min'](...Object.values(peers).map(median));
-  return Object.entries(ours).map(([side, values]) => [
-    side,
-    higherIsBetter ? median(values) / best : best / median(values),
-  ]);
+/** Median times at a usual size and at ten times that. `prepare` returns what to time, or nothing for an empty cell. */
+export async function atBothSizes(usual, prepare) {
+  const figures = [];
+  for (const size of [usual, usual * 10]) {
+    const taken = [];
+    while (taken.length < 3) {
+      const timed = await prepare(size);
+      if (!timed) return '';
+      const began = performance.now();
+      await timed();
+      taken.push(performance.now() - began);
+    }
+    figures.push(Math.round(median(taken)));
+  }
+  return figures.join(' / ');
 }
+
+/** Rounded down, so that a miss never reads as the target. */
+const times = (ratio) => `${(Math.floor(ratio * 10) / 10).toFixed(1)}×`;
+
+/** How many times better these figures are than the better peer's. */
+function ratioOf(values, { peers, higherIsBetter }) {
+  const best = Math[higherIsBetter ? 'max' : 'min'](...Object.values(peers).map(median));
+  return higherIsBetter ? median(values) / best : best / median(values);
+}
+
+const ratios = (row) => Object.entries(row.ours).map(([side, values]) => [side, ratioOf(values, row)]);
+
+export const markdown = (head, lines) =>
+  [head, head.map(() => '---'), ...lines].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 
 export function table(rows) {
   const lines = rows.map((row) => {
-    const times = Object.fromEntries(ratios(row));
-    const ours = ['inline', 'named'].map((side) => `${spread(row.ours[side])}, **${times[side].toFixed(1)}×**`);
-    return [row.name, ...Object.values(row.peers).map(spread), ...ours, `${row.target}×`];
+    const ours = Object.values(row.ours).map((values) => `${spread(values)}, **${times(ratioOf(values, row))}**`);
+    const floor = row.floor ? `${short(median(row.floor))}, ${times(ratioOf(row.floor, row))}` : '';
+    return [row.name, ...Object.values(row.peers).map(spread), ...ours, `${row.target}×`, floor];
   });
-  const head = ['Measure', ...Object.keys(rows[0].peers), 'Inline', 'Named', 'Target'];
-  return [head, head.map(() => '---'), ...lines].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
+  return markdown(['Measure', ...Object.keys(rows[0].peers), 'Inline', 'Named', 'Target', 'Floor'], lines);
 }
 
 /** Bars on a logarithmic scale, from the line that stands for the better peer. */
@@ -38,7 +59,7 @@ export function chart(rows) {
       ...ratios(row).map(([side, ratio], place) => {
         const [from, to] = [x(1), x(ratio)].sort((a, b) => a - b);
         const bar = `<rect x="${from}" y="${y + place * 13}" width="${to - from}" height="12" fill="${colours[side]}"/>`;
-        return `${bar}<text x="${to + 5}" y="${y + place * 13 + 10}" font-size="11">${ratio.toFixed(1)}×</text>`;
+        return `${bar}<text x="${to + 5}" y="${y + place * 13 + 10}" font-size="11">${times(ratio)}</text>`;
       }),
     ];
   });

@@ -72,3 +72,5 @@ export async function startPeer(kind) {
   }
   return { ...(await startProcess('peer', kind, { taskQueue: kind })), tokens };
 }
+
+export const startBare = () => startProcess('bare', 'bare', { taskQueue: 'bare' });

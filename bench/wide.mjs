@@ -4,15 +4,15 @@ import { execFile, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { connect } from '../dist/client/index.js';
 import { Agent } from '../dist/index.js';
 import { fillSession } from '../test/support/long-session.mjs';
 import { freePort } from '../test/support/postgres-server.mjs';
-import { now } from './model.mjs';
-import { median } from './report.mjs';
-import { address, home } from './rig.mjs';
+import { atBothSizes, markdown } from './report.mjs';
+import { address, home, temporal } from './rig.mjs';
 import { wide } from './sides/wide-agents.mjs';
 
 const path = (relative) => fileURLToPath(new URL(relative, import.meta.url));
@@ -59,6 +59,7 @@ const throughObject = (open) => ({
   read: (id) => Array.fromAsync(open(id).events({ follow: false })),
   list: (limit) => client.list({ limit }),
 });
+const start = (workflowId, fields) => ({ workflowId, taskQueue: 'longhaul', args: [{ agent: 'wide', ...fields }] });
 const INTERFACES = {
   Library: throughObject(inline),
   Client: throughObject(remote),
@@ -83,6 +84,25 @@ const INTERFACES = {
     read: (id) => http(`/${id}/events?follow=false`),
     list: (limit) => http(`?limit=${limit}`),
   },
+  // Forks, events and the list of sessions need the store.
+  Temporal: {
+    open: remote,
+    send: (id, message) => temporal.workflow.execute('agentSession', start(id, { message, closeWhenIdle: true })),
+    approve: (id, approval) => temporal.workflow.getHandle(id).signal('approve', { id: approval, approved: true }),
+    async snapshot(id) {
+      for (let from = 0, total = 1; from < total; ) {
+        const page = await temporal.workflow.getHandle(id).query('snapshot', { from });
+        [from, total] = [from + page.messages.length, page.total];
+      }
+    },
+    async compact(id) {
+      const signal = { signal: 'compact', signalArgs: [{ id: 'compact' }] };
+      const workflow = await temporal.workflow.signalWithStart('agentSession', { ...start(id), ...signal });
+      let outcome;
+      while (!(outcome = await workflow.query('outcome', 'compact'))) await sleep(10);
+      succeeds(outcome);
+    },
+  },
 };
 
 const store = await client.backend.store();
@@ -92,8 +112,8 @@ for (const steps of [50, 500]) {
 }
 
 const turn = (tool) => (via, count) => () => via.send(randomUUID(), `${tool} ${count}`);
-const onSession = (action) => (via, steps) => () => via[action](`${via.open.name}-${steps}`);
-// Each prepares, untimed, and returns what is timed.
+const onSession = (action) => (via, steps) => via[action] && (() => via[action](`${via.open.name}-${steps}`));
+// Each prepares, untimed, and returns what is timed, if the interface has the feature.
 const FEATURES = [
   ['Turn with 1 and 10 sub-agents', 1, turn('helper')],
   ['Turn with 2 and 20 MCP calls', 2, turn('everything_echo')],
@@ -121,26 +141,14 @@ const FEATURES = [
       return () => via.compact(copy.sessionId);
     },
   ],
-  ['Listing 100 and 1,000 sessions', 100, (via, limit) => () => via.list(limit)],
+  ['Listing 100 and 1,000 sessions', 100, (via, limit) => via.list && (() => via.list(limit))],
 ];
 
-console.log(`| ms | ${Object.keys(INTERFACES).join(' | ')} |\n| --- |${' --- |'.repeat(4)}`);
+const lines = [];
 for (const [name, usual, prepare] of FEATURES) {
-  const cells = [];
-  for (const via of Object.values(INTERFACES)) {
-    const figures = [];
-    for (const size of [usual, usual * 10]) {
-      const times = [];
-      while (times.length < 3) {
-        const timed = await prepare(via, size);
-        const began = now();
-        await timed();
-        times.push(now() - began);
-      }
-      figures.push(Math.round(median(times)));
-    }
-    cells.push(figures.join(' / '));
-  }
-  console.log(`| ${name} | ${cells.join(' | ')} |`);
+  const cells = [name];
+  for (const via of Object.values(INTERFACES)) cells.push(await atBothSizes(usual, (size) => prepare(via, size)));
+  lines.push(cells);
 }
+console.log(markdown(['ms', ...Object.keys(INTERFACES)], lines));
 process.exit();

@@ -8,7 +8,7 @@ const config = {
   provider: openaiCompatible({ baseURL, apiKey: 'none' }),
   model: 'bench',
   maxSteps: Infinity,
-  tools: [tool({ ...reader, name: 'read' }), tool({ ...reader, name: 'readLocally', local: true })],
+  tools: [tool({ ...reader, name: 'read' }), tool({ ...reader, name: 'readLocally', local: true, idempotent: true })],
 };
 
 const isInline = process.argv[2] === 'inline';

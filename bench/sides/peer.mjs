@@ -22,7 +22,7 @@ const PLUGINS = {
     const modelProvider = new OpenAIProvider({ baseURL, apiKey: 'none', useResponses: false });
     return new OpenAIAgentsPlugin({
       modelProvider,
-      modelParams: { startToCloseTimeout: '30s', streamingTopic: 'events' },
+      modelParams: { startToCloseTimeout: '30s', streamingTopic: 'events', streamingBatchInterval: '100ms' },
     });
   },
 };

@@ -19,14 +19,19 @@ const reader = { description: 'Reads a line.', schema: z.object({ line: z.number
 const everything = new URL('../../node_modules/@modelcontextprotocol/server-everything/dist/index.js', import.meta.url);
 const base = { provider: scriptedProvider(script, { record: false }), model: 'bench', maxSteps: Infinity };
 
-export const wide = {
+export const plain = {
   ...base,
   compaction: { ...promptCompactor(), triggers: {} },
+  tools: [tool({ ...reader, name: 'read', local: true })],
+};
+
+export const wide = {
+  ...plain,
   mcps: [
     new MCP({ transport: 'stdio', name: 'everything', command: process.execPath, args: [fileURLToPath(everything)] }),
   ],
   tools: [
-    tool({ ...reader, name: 'read', local: true }),
+    ...plain.tools,
     tool({ ...reader, name: 'gated', needsApproval: true }),
     createAgentTool({ name: 'helper', description: 'Helps.', agent: base }),
   ],
