@@ -33,7 +33,8 @@ async function stopAll() {
 }
 async function printed(child, pattern) {
   let text = '';
-  for await (const chunk of child.stdout.iterator({ destroyOnReturn: false })) if (pattern.test((text += chunk))) return;
+  for await (const chunk of child.stdout.iterator({ destroyOnReturn: false }))
+    if (pattern.test((text += chunk))) return;
   assert.fail(`${child.spawnargs.join(' ')} printed: ${text}`);
 }
 const program = (source) => printed(start('--input-type=module', '-e', source), /Done/);

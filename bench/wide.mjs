@@ -90,7 +90,7 @@ const INTERFACES = {
     send: (id, message) => temporal.workflow.execute('agentSession', start(id, { message, closeWhenIdle: true })),
     approve: (id, approval) => temporal.workflow.getHandle(id).signal('approve', { id: approval, approved: true }),
     async snapshot(id) {
-      for (let from = 0, total = 1; from < total; ) {
+      for (let from = 0, total = 1; from < total;) {
         const page = await temporal.workflow.getHandle(id).query('snapshot', { from });
         [from, total] = [from + page.messages.length, page.total];
       }

@@ -3,6 +3,8 @@ history.transferProcessorMaxPollRPS:
   - value: 10000
 history.timerProcessorMaxTimeShift:
   - value: 50ms
+history.workflowIdReuseMinimalInterval:
+  - value: 0s
 system.enableActivityEagerExecution:
   - value: true
 frontend.enableServerVersionCheck:

@@ -19,11 +19,13 @@ export interface ModelChoice {
 
 type Catalogue = typeof import('@pydantic/genai-prices');
 
+let catalogue: Catalogue | undefined;
+
 function lookUp({ provider, model }: ModelChoice, usage: TokenCounts) {
   const { vendor } = provider;
   if (!vendor) return;
   // Loaded here, as it is large, and synchronously, as `context()` is.
-  const { calcPrice } = createRequire(import.meta.url)('@pydantic/genai-prices') as Catalogue;
+  const { calcPrice } = (catalogue ??= createRequire(import.meta.url)('@pydantic/genai-prices') as Catalogue);
   const counts = {
     input_tokens: usage.in,
     output_tokens: usage.out,

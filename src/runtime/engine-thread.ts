@@ -15,6 +15,8 @@ import type { EngineOptions, MainThread } from './engine.js';
 import { LeanWorker } from './lean-worker.js';
 
 const MAX_CONCURRENT_ACTIVITIES = 2000;
+/** A task that finds no poller waiting costs the server a further write. The SDK's 10 are too few for a burst. */
+const BUSY_POLLERS = 32;
 const WAIT_FOR_CANCELLATION_MS = 3000;
 
 const debug = !!process.env.LONGHAUL_DEBUG;
@@ -107,12 +109,17 @@ const engine = {
       stickyQueueScheduleToStartTimeout: '1s',
     };
     const workers = await Promise.all(
-      queues.map(({ name, workflows, activities }) =>
+      queues.map(({ name, workflows, activities, busy }) =>
         (debug || guarded ? Worker : LeanWorker).create({
           ...shared,
           taskQueue: name,
           enableNonLocalActivities: activities,
-          ...(workflows && { workflowBundle }),
+          ...(busy && { maxConcurrentActivityTaskPolls: BUSY_POLLERS }),
+          ...(workflows && {
+            workflowBundle,
+            maxConcurrentWorkflowTaskPolls: BUSY_POLLERS,
+            maxConcurrentWorkflowTaskExecutions: 2 * BUSY_POLLERS,
+          }),
         }),
       ),
     );

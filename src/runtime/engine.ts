@@ -18,7 +18,8 @@ export interface EngineOptions {
   encryptionKey?: string;
   /** How long running activities may go on once the workers are told to stop. */
   drainMs: number;
-  queues: { name: string; workflows: boolean; activities: boolean }[];
+  /** A `busy` queue carries the steps of this process's agents. */
+  queues: { name: string; workflows: boolean; activities: boolean; busy?: boolean }[];
   activityNames: ActivityName[];
   /** Pays for the SDK's watchdog, which fails a workflow that loops instead of letting it hold up the others. */
   guarded: boolean;

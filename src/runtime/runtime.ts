@@ -166,9 +166,9 @@ export class Runtime implements Backend {
     try {
       const [{ connection }, services] = await Promise.all([this.#connection(), this.services()]);
       const queues = [
-        { name: taskQueue, workflows: true, activities: !!this.#named },
+        { name: taskQueue, workflows: true, activities: !!this.#named, busy: !!this.#named },
         { name: storeQueueOf(taskQueue), workflows: false, activities: true },
-        { name: this.hostQueue, workflows: false, activities: true },
+        { name: this.hostQueue, workflows: false, activities: true, busy: !this.#named },
         ...(this.#named
           ? [{ name: machineQueueOf(taskQueue, this.#machine), workflows: false, activities: true }]
           : []),

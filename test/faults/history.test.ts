@@ -1,5 +1,17 @@
-import { expect, test } from 'vitest';
-import { call, pendingOf, resultsOf, scripted, simpleTool, temporal } from '../support/harness.js';
+import { Client, Connection } from '@temporalio/client';
+import { startWorker } from 'longhaul';
+import { expect, onTestFinished, test } from 'vitest';
+import {
+  call,
+  pendingOf,
+  resultsOf,
+  scratch,
+  scripted,
+  scriptedConfig,
+  simpleTool,
+  temporal,
+} from '../support/harness.js';
+import { startTemporal } from '../support/temporal-server.mjs';
 
 const payloadsOf = (events) =>
   events.flatMap((event) => (event[event.attributes].input ?? event[event.attributes].result)?.payloads ?? []);
@@ -43,6 +55,22 @@ test('with a rollover in every turn, each waiting caller and each approval gets 
     expect((await temporal.workflow.getHandle(agent.sessionId, runId).describe()).status.name).toBe('CONTINUED_AS_NEW');
   }
   expect([paid, resultsOf((await snapshot).messages).length]).toEqual([names, 3]);
+});
+
+test('in a burst of rollovers, no run waits before it starts', async () => {
+  const home = scratch();
+  const { address, kill } = await startTemporal(home, { rollOverAfterEvents: 25 });
+  const worker = await startWorker({ agents: { a: scriptedConfig([]) } }, { home, address });
+  const { workflow, connection } = new Client({ connection: Connection.lazy({ address }) });
+  onTestFinished(() => Promise.all([worker.stop(), connection.close()]).then(kill));
+  const start = { workflowId: 'burst', taskQueue: 'longhaul', args: [{ agent: 'a' }], signal: 'clear' };
+  const runs = new Set();
+  while (runs.size < 5) runs.add((await workflow.signalWithStart('agentSession', start)).signaledRunId);
+  for (const run of runs) {
+    const { events } = await workflow.getHandle('burst', run).fetchHistory();
+    const { seconds, nanos } = events[0].workflowExecutionStartedEventAttributes.firstWorkflowTaskBackoff ?? {};
+    expect(Number(seconds ?? 0) + (nanos ?? 0)).toBe(0);
+  }
 });
 
 test('a turn with two tools shows as its model and tool rows, between one to load and one to save', async () => {

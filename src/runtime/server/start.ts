@@ -35,7 +35,7 @@ export const SERVER_OPTIONS = [
   '--dynamic-config-value=history.transferProcessorMaxPollRPS=10000',
   // By default no timer fires sooner than a second from now, which would delay every retry.
   '--dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"',
-  // By default a run that follows another within a second waits for a timer.
+  // By default a run that follows another within a second waits, and in a burst each waits a second longer.
   '--dynamic-config-value=history.workflowIdReuseMinimalInterval="0s"',
   '--dynamic-config-value=system.enableActivityEagerExecution=true',
   // One process gains nothing from four partitions, and a task must be forwarded to the one that has a poller.
