@@ -57,7 +57,7 @@ export const projectBackend = lazily(async (): Promise<Backend> => {
   const runtime = await projectRuntime();
   const { settings, store } = runtime;
   const standBy = lazily(async () => {
-    if (!(await isPolled(storeQueueOf(settings.taskQueue)))) return void (await runtime.temporal());
+    if (!(await isPolled(storeQueueOf(settings.taskQueue)))) return runtime.temporal();
     const timer = setTimeout(() => runtime.temporal().catch(() => {}), STAND_BY_MS).unref();
     beforeExit(async () => clearTimeout(timer));
   });

@@ -52,7 +52,7 @@ export async function openSqlite(path: string, codec = PLAIN_JSON): Promise<Data
   const { file } = connection.prepare("SELECT file FROM pragma_database_list WHERE name = 'main'").all()[0] as {
     file: string;
   };
-  return new SqliteDatabase(connection, codec, file ? await WriteAheadLog.of(file) : undefined);
+  return new SqliteDatabase(connection, codec, file ? new WriteAheadLog(file) : undefined);
 }
 
 function createPrivately(path: string): void {
@@ -86,19 +86,22 @@ class SqliteDatabase implements Database {
 
   async transact<T>(access: Access, work: Sql<T>): Promise<T> {
     let began = false;
+    let flushed: Promise<void> | undefined;
     const result = await whenUnlocked(() => {
       if (began) throw new Error('The store was locked in the middle of a transaction');
       if (!this.#connection.open) throw new Error('The store is closed');
       this.#connection.exec(access === 'read' || access === 'snapshot' ? 'BEGIN' : 'BEGIN IMMEDIATE');
       began = true;
       try {
-        return this.#run(work);
+        const committed = this.#run(work);
+        if (access === 'durable' || access === 'migration') flushed = this.flush();
+        return committed;
       } catch (error) {
         if (this.#connection.inTransaction) this.#connection.exec('ROLLBACK');
         throw error;
       }
     });
-    if (access === 'durable' || access === 'migration') await this.flush();
+    await flushed;
     return result;
   }
 
@@ -117,9 +120,10 @@ class SqliteDatabase implements Database {
   }
 
   async close(): Promise<void> {
+    // The last connection to close removes the log.
+    await this.#log?.settled();
     clearTimeout(this.#poller);
     if (this.#connection.open) this.#connection.close();
-    await this.#log?.close();
   }
 
   #run<T>(work: Sql<T>): T {

@@ -1,19 +1,18 @@
-import { open } from 'node:fs/promises';
+import fs from 'node:fs';
+import { syncBuiltinESMExports } from 'node:module';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { call, gate, scripted, simpleTool, store, until } from '../support/harness.js';
 
 /** Calls `before` ahead of each sync of the SQLite store. */
 async function beforeEachSync(before) {
   await store();
-  const file = await open(import.meta.filename);
-  const prototype = Object.getPrototypeOf(file);
-  await file.close();
-  const sync = prototype.datasync;
-  const spy = vi.spyOn(prototype, 'datasync').mockImplementation(async function (this: unknown) {
+  const sync = fs.fdatasync;
+  const spy = vi.spyOn(fs, 'fdatasync').mockImplementation(async (file, done) => {
     await before();
-    return sync.call(this);
+    sync(file, done);
   });
-  onTestFinished(() => spy.mockRestore());
+  syncBuiltinESMExports();
+  onTestFinished(() => (spy.mockRestore(), syncBuiltinESMExports()));
   return spy;
 }
 

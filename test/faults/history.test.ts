@@ -65,7 +65,11 @@ test('in a burst of rollovers, no run waits before it starts', async () => {
   onTestFinished(() => Promise.all([worker.stop(), connection.close()]).then(kill));
   const start = { workflowId: 'burst', taskQueue: 'longhaul', args: [{ agent: 'a' }], signal: 'clear' };
   const runs = new Set();
-  while (runs.size < 5) runs.add((await workflow.signalWithStart('agentSession', start)).signaledRunId);
+  while (runs.size < 5) {
+    const handle = await workflow.signalWithStart('agentSession', start);
+    runs.add(handle.signaledRunId);
+    await handle.query('status');
+  }
   for (const run of runs) {
     const { events } = await workflow.getHandle('burst', run).fetchHistory();
     const { seconds, nanos } = events[0].workflowExecutionStartedEventAttributes.firstWorkflowTaskBackoff ?? {};
