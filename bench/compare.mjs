@@ -2,7 +2,7 @@
 import { writeFileSync } from 'node:fs';
 import { startPostgres } from '../test/support/postgres-server.mjs';
 import { now } from './model.mjs';
-import { chart, median, quantile, table } from './report.mjs';
+import { bounds, chart, median, quantile, table } from './report.mjs';
 import { model, newTask, startBare, startLonghaul, startPeer, temporal } from './rig.mjs';
 
 const ROUNDS = Number(process.env.ROUNDS ?? 5);
@@ -15,7 +15,7 @@ const startBoth = async (options) => ({
 });
 const peers = { 'ai-sdk': await startPeer('ai-sdk'), 'openai-agents': await startPeer('openai-agents') };
 const [ours, onPostgres] = [await startBoth(), await startBoth({ store: postgres.url })];
-const bare = await startBare();
+const [bare, tuned] = [await startBare(), await startPeer('openai-agents', 'tuned')];
 
 let requests = 0;
 model.on('request', () => requests++);
@@ -71,21 +71,21 @@ async function firstToken(side) {
 }
 const throughput = async (side) => ({ rate: 500_000 / (await time(side, { steps: 10 }, 50)).ms });
 
-// Each trial: what is run, on which sides. The peers have no local tools and no store, so they run those rows once.
+// Each trial: what is run, on which sides. The rows for a local tool and for Postgres reuse the peers' plain figures.
 const all = { ...peers, ...ours };
 const TRIALS = {
-  short: [steps(20), { ...all, bare }],
+  short: [steps(20), { ...all, bare, tuned }],
   shortLocal: [steps(20, 'readLocally'), { ...ours, bare }],
-  long: [steps(100), { ...all, bare }],
+  long: [steps(100), { ...all, bare, tuned }],
   longLocal: [steps(100, 'readLocally'), { ...ours, bare }],
-  busy: [throughput, { ...all, bare }],
+  busy: [throughput, { ...all, bare, tuned }],
   delay: [delays, all],
   delayPostgres: [delays, onPostgres],
   first: [firstToken, all],
 };
 
 // Untimed, so that V8 has compiled each side's code.
-for (const side of [...Object.values(all), bare]) await throughput(side);
+for (const side of [...Object.values(all), bare, tuned]) await throughput(side);
 for (const side of [...Object.values(all), ...Object.values(onPostgres)]) await stream(side, 20);
 const results = [];
 for (let round = 0; round < ROUNDS; round++) {
@@ -110,7 +110,10 @@ const row = (name, target, figure, trial, peerTrial = trial) => ({
   higherIsBetter: figure === 'rate',
   ours: column(trial, figure, ours),
   peers: column(peerTrial, figure, peers),
-  floor: ['step', 'rate'].includes(figure) ? column(trial, figure, { bare }).bare : undefined,
+  ...(['step', 'rate'].includes(figure) && {
+    floor: column(trial, figure, { bare }).bare,
+    tuned: column(peerTrial, figure, { tuned }).tuned,
+  }),
 });
 const rows = [
   row('ms per step, 100 steps', 2, 'step', 'long'),
@@ -125,7 +128,7 @@ const rows = [
   row('Token delay ms, p99, Postgres', 8, 'p99', 'delayPostgres', 'delay'),
   row('Send to first token ms', 3, 'ms', 'first'),
 ];
-console.log(table(rows));
+console.log(`${table(rows)}\n\n${bounds(rows)}\n`);
 writeFileSync(new URL('../docs/images/bench.svg', import.meta.url), chart(rows));
 await postgres.destroy();
 process.exit();

@@ -1,12 +1,10 @@
-// Usage: node recovery.mjs [steps]
 // What has no peer: cancelling, a worker's death early and late in a turn, and the cost of a step as the turn grows.
-import { statSync } from 'node:fs';
 import Sqlite from '../node_modules/libsql/index.js';
 import { now } from './model.mjs';
-import { median, spread } from './report.mjs';
+import { spread } from './report.mjs';
 import { model, newTask, next, startLonghaul, temporal } from './rig.mjs';
 
-const LONG = Number(process.argv[2] ?? 10_000);
+/** Long enough to hold several compactions and rollovers. */
 const WINDOW = 500;
 const ENDLESS = 100_000;
 
@@ -60,23 +58,25 @@ const early = [];
 while (early.length < 3) early.push(await killAt(newTask({ steps: 20, tokens: ENDLESS })));
 console.log(`Worker killed at step 20 to next token: ${spread(early)} ms`);
 
-const task = newTask({ steps: LONG, tokens: ENDLESS });
+const late = await killAt(newTask({ steps: 5000, tokens: ENDLESS }));
+console.log(`Worker killed at step 5,000 to next token: ${Math.round(late)} ms`);
+
+// A cold worker would make the early steps look slow.
+await send(newTask({ steps: WINDOW }));
+const starts = [100, 5000, 10_000];
+const task = newTask({ steps: starts.at(-1) + WINDOW });
 const database = new Sqlite(settings.store);
 const marks = [];
 model.on('request', ({ id, step }) => {
-  if (id !== task.id || marks[step]) return;
-  if (step % WINDOW === 0) database.exec('PRAGMA wal_checkpoint(PASSIVE)');
-  marks[step] = { at: now(), bytes: step % WINDOW || statSync(settings.store).size };
+  if (id !== task.id || !starts.some((start) => step === start || step === start + WINDOW)) return;
+  const { page_count: pages } = database.prepare('PRAGMA page_count').get();
+  marks[step] ??= { at: now(), bytes: pages * database.prepare('PRAGMA page_size').get().page_size };
 });
-console.log(`Worker killed at step ${LONG} to next token: ${Math.round(await killAt(task))} ms`);
-for (const end of [WINDOW, Math.round(LONG / 2 / WINDOW) * WINDOW, LONG]) {
-  const [first, last] = [marks[end - WINDOW], marks[end]];
-  const typical = median(
-    marks.slice(end - WINDOW, end).map(({ at }, index) => marks[end - WINDOW + index + 1].at - at),
-  );
-  const mean = (last.at - first.at) / WINDOW;
+await send(task);
+for (const start of starts) {
+  const perStep = (figure) => (marks[start + WINDOW][figure] - marks[start][figure]) / WINDOW;
   console.log(
-    `Steps ${end - WINDOW} to ${end}: mean ${mean.toFixed(1)} ms, median ${typical.toFixed(1)} ms, ${Math.round((last.bytes - first.bytes) / WINDOW)} store bytes a step`,
+    `From step ${start}: ${perStep('at').toFixed(1)} ms and ${Math.round(perStep('bytes'))} store bytes a step`,
   );
 }
 process.exit();

@@ -1,5 +1,4 @@
-export const quantile = (values, q) =>
-  values.toSorted((a, b) => a - b)[Math.min(values.length - 1, Math.floor(values.length * q))];
+export const quantile = (values, q) => values.toSorted((a, b) => a - b)[Math.ceil(values.length * q) - 1];
 export const median = (values) => quantile(values, 0.5);
 
 const short = (value) => Number(value.toPrecision(3));
@@ -40,10 +39,20 @@ export const markdown = (head, lines) =>
 export function table(rows) {
   const lines = rows.map((row) => {
     const ours = Object.values(row.ours).map((values) => `${spread(values)}, **${times(ratioOf(values, row))}**`);
-    const floor = row.floor ? `${short(median(row.floor))}, ${times(ratioOf(row.floor, row))}` : '';
-    return [row.name, ...Object.values(row.peers).map(spread), ...ours, `${row.target}×`, floor];
+    return [row.name, ...Object.values(row.peers).map(spread), ...ours, `${row.target}×`];
   });
-  return markdown(['Measure', ...Object.keys(rows[0].peers), 'Inline', 'Named', 'Target', 'Floor'], lines);
+  return markdown(['Measure', ...Object.keys(rows[0].peers), 'Inline', 'Named', 'Target'], lines);
+}
+
+/** What the ratios rest on: the floor against the better peer, and Longhaul against a peer with its settings. */
+export function bounds(rows) {
+  const lines = rows.flatMap((row) => {
+    const { name, ours, floor, tuned } = row;
+    if (!floor) return [];
+    const againstTuned = Object.values(ours).map((values) => times(ratioOf(values, { ...row, peers: { tuned } })));
+    return [[name, `${spread(floor)}, ${times(ratioOf(floor, row))}`, spread(tuned), againstTuned.join(' / ')]];
+  });
+  return markdown(['Measure', 'Floor', 'Tuned peer', 'Inline / named against it'], lines);
 }
 
 /** Bars on a logarithmic scale, from the line that stands for the better peer. */

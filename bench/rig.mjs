@@ -59,7 +59,7 @@ export async function startLonghaul(kind, { taskQueue = randomUUID(), store = jo
   return { ...side, settings, client, tokens };
 }
 
-export async function startPeer(kind) {
+export async function startPeer(kind, taskQueue = kind) {
   async function* tokens(id) {
     const handle = temporal.workflow.getHandle(id);
     while (!(await handle.describe().catch(() => {})));
@@ -70,7 +70,7 @@ export async function startPeer(kind) {
       if (['text-delta', 'output_text_delta'].includes(event.type)) yield event.delta;
     }
   }
-  return { ...(await startProcess('peer', kind, { taskQueue: kind })), tokens };
+  return { ...(await startProcess('peer', kind, { taskQueue })), tokens };
 }
 
 export const startBare = () => startProcess('bare', 'bare', { taskQueue: 'bare' });

@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { LeanWorker } from '../../dist/runtime/lean-worker.js';
 import { Client, Connection } from '../../node_modules/@temporalio/client/lib/index.js';
 import { DefaultLogger, NativeConnection, Runtime } from '../../node_modules/@temporalio/worker/lib/index.js';
-import { address, baseURL, read, serve, taskQueue } from './serve.mjs';
+import { address, baseURL, read, serve, taskQueue, TUNING } from './serve.mjs';
 
 async function ask(task) {
   const body = JSON.stringify({ messages: [{ role: 'user', content: JSON.stringify(task) }], tools: ['read'] });
@@ -15,7 +15,8 @@ async function ask(task) {
 
 Runtime.install({ logger: new DefaultLogger('ERROR') });
 const worker = await LeanWorker.create({
-  connection: await NativeConnection.connect({ address, grpcCompression: { codec: 'none' } }),
+  ...TUNING.worker,
+  connection: await NativeConnection.connect({ address, ...TUNING.connection }),
   taskQueue,
   activities: { ask, read },
   workflowsPath: fileURLToPath(new URL('bare-workflow.mjs', import.meta.url)),

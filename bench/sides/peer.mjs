@@ -1,7 +1,7 @@
 import { fileURLToPath } from 'node:url';
 import { Client, Connection } from '@temporalio/client';
 import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
-import { address, baseURL, read, serve, taskQueue } from './serve.mjs';
+import { address, baseURL, read, serve, taskQueue, TUNING } from './serve.mjs';
 
 const PLUGINS = {
   async 'ai-sdk'() {
@@ -31,8 +31,10 @@ const name = process.argv[2];
 Runtime.install({ logger: new DefaultLogger('ERROR') });
 const plugins = [await PLUGINS[name]()];
 const output = { publicPath: '', chunkLoading: false, asyncChunks: false };
+const tuning = taskQueue === 'tuned' ? TUNING : {};
 const worker = await Worker.create({
-  connection: await NativeConnection.connect({ address }),
+  ...tuning.worker,
+  connection: await NativeConnection.connect({ address, ...tuning.connection }),
   taskQueue,
   plugins,
   activities: { read },

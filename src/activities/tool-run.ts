@@ -115,7 +115,12 @@ async function claimAndExecute(
   }
   if (!(await store.claimCall(input, attempt, checked.parameters))) return;
   // If power loss took the claim, the tool would run again.
-  if (!tool.idempotent) await store.flush();
+  if (!tool.idempotent) {
+    await store.flush().catch(async (error: unknown) => {
+      await store.releaseCall(input, attempt);
+      throw error;
+    });
+  }
 
   const lease = setInterval(renew, LEASE_MS / 3, []);
   const timeout = timeoutOf(tool);

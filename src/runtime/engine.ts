@@ -31,7 +31,6 @@ export interface MainThread extends BlobStore {
   fail(reason: string): void;
 }
 
-/** A worker that cannot reach its server would otherwise hold up the program's exit. */
 const STOP_TIMEOUT_MS = 2000;
 const DRAIN_POLL_MS = 20;
 const PING_MS = 2000;
@@ -39,6 +38,14 @@ const PING_MS = 2000;
 const MAX_UNANSWERED_PINGS = 5;
 
 let hasHung = false;
+
+/** A thread that hangs, or cannot reach its server, would otherwise hold up the program's exit. */
+async function briefly(call: Promise<void>): Promise<void> {
+  let timer;
+  const late = new Promise((resolve) => (timer = setTimeout(resolve, STOP_TIMEOUT_MS)));
+  await Promise.race([call.catch(() => {}), late]);
+  clearTimeout(timer);
+}
 
 /** The main thread's end of the Temporal workers. Creating it starts to load them, which overlaps the server's boot. */
 export class Engine {
@@ -89,17 +96,14 @@ export class Engine {
     this.#onFailure = undefined;
     if (!this.#drainMs) return;
     const deadline = Date.now() + this.#drainMs;
-    await this.#rpc.stopPolling().catch(() => {});
+    await briefly(this.#rpc.stopPolling());
     while (this.#tasks.size && Date.now() < deadline) await sleep(DRAIN_POLL_MS);
   }
 
   async stop(): Promise<void> {
     this.#onFailure = undefined;
     clearInterval(this.#pings);
-    let timer;
-    const late = new Promise((resolve) => (timer = setTimeout(resolve, STOP_TIMEOUT_MS)));
-    await Promise.race([this.#rpc.stop().catch(() => {}), late]);
-    clearTimeout(timer);
+    await briefly(this.#rpc.stop());
     await this.#thread.terminate();
     for (const task of this.#tasks.values()) task.abort();
   }

@@ -1,33 +1,40 @@
 import fs from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { call, gate, scripted, simpleTool, store, until } from '../support/harness.js';
+import { call, gate, logOf, resultsOf, scripted, simpleTool, store, until } from '../support/harness.js';
 
 /** Calls `before` ahead of each sync of the SQLite store. */
 async function beforeEachSync(before) {
   await store();
   const sync = fs.fdatasync;
   const spy = vi.spyOn(fs, 'fdatasync').mockImplementation(async (file, done) => {
-    await before();
-    sync(file, done);
+    await Promise.resolve(before()).then(() => sync(file, done), done);
   });
   syncBuiltinESMExports();
   onTestFinished(() => (spy.mockRestore(), syncBuiltinESMExports()));
   return spy;
 }
 
+const hasClaimed = async (agent) => (await logOf(agent)).some(({ type }) => type === 'action:running');
+
 test('a tool with side effects runs only when its claim is on the disk', async () => {
   const [disk, order] = [gate(), []];
   const { agent, seen } = scripted([call('email'), 'done'], { tools: [simpleTool('email', () => order.push('ran'))] });
-  const claimed = async () =>
-    (await (await store()).events(agent.sessionId, 0)).some(({ type }) => type === 'action:running');
-  await beforeEachSync(async () => (await claimed()) && disk.pass().then(() => order.push('synced')));
+  await beforeEachSync(async () => (await hasClaimed(agent)) && disk.pass().then(() => order.push('synced')));
   const { final } = agent.send('go');
   await Promise.all([disk.reached, seen('action:running')]);
   await agent.status();
   disk.open();
   expect((await final).response).toBe('done');
   expect(order.slice(0, 2)).toEqual(['synced', 'ran']);
+});
+
+test('a tool whose claim could not be synced is run later, and not reported as in doubt', async () => {
+  const failures = [new Error('EIO')];
+  const { agent } = scripted([call('email'), 'done'], { tools: [simpleTool('email', () => 'sent')] });
+  await beforeEachSync(async () => (await hasClaimed(agent)) && failures.length && Promise.reject(failures.pop()));
+  await agent.send('go').final;
+  expect([failures, resultsOf(agent.messages).map(({ content }) => content)]).toEqual([[], ['sent']]);
 });
 
 test('a reply streams while the disk works, and counts only when the messages before it are on the disk', async () => {
