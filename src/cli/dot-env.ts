@@ -8,5 +8,6 @@ export function loadDotEnv(): void {
   if (!statSync('.env', { throwIfNoEntry: false })?.isFile()) return;
   const text = readText('.env');
   if (text.includes('\0')) throw new Error('.env is not UTF-8 text. Save it again as UTF-8.');
-  for (const [name, value] of Object.entries(parseEnv(text))) if (value) process.env[name] ??= value;
+  for (const [name, value] of Object.entries(parseEnv(text.replace(/\r\n?/g, '\n'))))
+    if (value) process.env[name] ??= value;
 }

@@ -17,7 +17,10 @@ async function project(script) {
   };
   const start = (...args) => startNode([resolve('dist/cli/main.js'), ...args], env, { cwd });
   const longhaul = (...args) => start(...args).exited;
-  writeFileSync(join(cwd, '.env'), `\uFEFFANTHROPIC_BASE_URL=${server.url}\r\nANTHROPIC_API_KEY="from-the-file"\r\n`);
+  writeFileSync(
+    join(cwd, '.env'),
+    `\uFEFFANTHROPIC_BASE_URL=${server.url}\r\n# A note\rANTHROPIC_API_KEY="from-the-file"\r\n`,
+  );
   onTestFinished(async () => {
     await longhaul('down');
     await server.close();

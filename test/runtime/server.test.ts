@@ -212,6 +212,23 @@ describe.concurrent('the embedded server', () => {
     await expect.poll(() => isRunning(pid), { timeout: 10_000 }).toBe(false);
   });
 
+  test('starts on other ports if it loses its own to another program and dies without saying so', async ({
+    expect,
+  }) => {
+    const home = folder();
+    const panicsOnce = script(
+      `[ "$1" != server -o -e taken ] && exec '${temporal}' "$@"; until [ -e taken ]; do sleep 0.02; done; exit 2`,
+    );
+    const { joined } = user(home, { LONGHAUL_TEMPORAL_BIN: panicsOnce });
+    await expect.poll(() => readServerRecord(home)?.state).toBe('starting');
+    const lost = readServerRecord(home).address;
+    await occupy(portOf(lost));
+    fs.writeFileSync(join(home, 'taken'), '');
+    const { address } = await joined;
+    expect(address).not.toBe(lost);
+    await startWorkflow(address);
+  });
+
   test('installs its binary once when two folders need it, and stays with that version', async ({ expect }) => {
     const wrapper = script(`exec '${temporal}' "$@"`);
     const machine = machineWithConda(

@@ -43,7 +43,7 @@ async function firstFree(...preferred: number[]): Promise<number> {
 }
 
 /** Binds rather than connects, so that whoever owns the port is left alone. */
-function probe(port: number): Promise<number | undefined> {
+export function probe(port: number): Promise<number | undefined> {
   return new Promise((resolve) => {
     const server = createServer((socket) => socket.destroy());
     server.once('error', () => resolve(undefined));

@@ -19,7 +19,7 @@ import { binaryFor, serverVersionIn } from './binary.js';
 import { bareEnvironment } from './environment.js';
 import { DATABASE, logPath, olderLogPath } from './files.js';
 import type { NoticeOptions } from './install.js';
-import { anyPorts, LOOPBACK, preferredPorts, type Ports } from './ports.js';
+import { anyPorts, LOOPBACK, preferredPorts, probe, type Ports } from './ports.js';
 
 const BOOT_TIMEOUT_MS = 60_000;
 const PORT_ATTEMPTS = 4;
@@ -63,8 +63,9 @@ async function startServer(home: string, options: NoticeOptions & WaitOptions): 
     options.signal?.throwIfAborted();
     const outcome = await boot(home, { binary, version }, ports, options);
     if (typeof outcome !== 'string') return outcome;
-    // Another program can take a port between our probe and the server's bind.
-    if (attempt === PORT_ATTEMPTS || !PORT_TAKEN.test(readLog(home))) throw startFailure(home, binary.path, outcome);
+    // Another program can take a port between our probe and the server's bind. The server may then just panic.
+    const lostPort = PORT_TAKEN.test(readLog(home)) || !(await probe(ports.grpc));
+    if (attempt === PORT_ATTEMPTS || !lostPort) throw startFailure(home, binary.path, outcome);
     await clearLeftovers(home, options);
     ports = await anyPorts();
   }
