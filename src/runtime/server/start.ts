@@ -33,6 +33,8 @@ export const SERVER_OPTIONS = [
   '--sqlite-pragma=synchronous=FULL',
   // The default rate limit makes every step about four times slower.
   '--dynamic-config-value=history.transferProcessorMaxPollRPS=10000',
+  // A deleted session's history goes only after the next checkpoint, which by default can be half a minute away.
+  '--dynamic-config-value=history.transferProcessorUpdateAckInterval="1s"',
   // By default no timer fires sooner than a second from now, which would delay every retry.
   '--dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"',
   // By default a run that follows another within a second waits, and in a burst each waits a second longer.
