@@ -4,6 +4,7 @@ export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
     globalSetup: 'test/support/global-setup.ts',
+    tags: [{ name: 'slow', description: 'Waits out real timeouts, or starts many processes.' }],
     maxWorkers: 2,
     testTimeout: 60_000,
     hookTimeout: 120_000,

@@ -16,15 +16,19 @@ const PROGRAM = `
   });
 `;
 
-test('a bug that makes one workflow loop for ever does not end the other sessions of its worker', async () => {
-  const copy = scratch();
-  for (const name of ['dist', 'package.json']) cpSync(name, join(copy, name), { recursive: true });
-  symlinkSync(resolve('node_modules'), join(copy, 'node_modules'));
-  const edit = (file, from, to) => writeFileSync(join(copy, file), readFileSync(file, 'utf8').replace(from, to));
-  const loop = `while (globalThis.__TEMPORAL_ACTIVATOR__.info.workflowId.startsWith('looping'));`;
-  edit('dist/workflow-bundle.js', 'function startSession(start) {', `$& ${loop}`);
-  edit('dist/runtime/engine.js', 'PING_MS = 2000', 'PING_MS = 400');
-  writeFileSync(join(copy, 'program.js'), PROGRAM);
-  const { output } = startNode([join(copy, 'program.js')]);
-  await expect.poll(() => output.stdout, { timeout: 50_000 }).toMatch(/has not answered for 2 s\nhello\n/);
-});
+test(
+  'a bug that makes one workflow loop for ever does not end the other sessions of its worker',
+  { tags: ['slow'] },
+  async () => {
+    const copy = scratch();
+    for (const name of ['dist', 'package.json']) cpSync(name, join(copy, name), { recursive: true });
+    symlinkSync(resolve('node_modules'), join(copy, 'node_modules'));
+    const edit = (file, from, to) => writeFileSync(join(copy, file), readFileSync(file, 'utf8').replace(from, to));
+    const loop = `while (globalThis.__TEMPORAL_ACTIVATOR__.info.workflowId.startsWith('looping'));`;
+    edit('dist/workflow-bundle.js', 'function startSession(start) {', `$& ${loop}`);
+    edit('dist/runtime/engine.js', 'PING_MS = 2000', 'PING_MS = 400');
+    writeFileSync(join(copy, 'program.js'), PROGRAM);
+    const { output } = startNode([join(copy, 'program.js')]);
+    await expect.poll(() => output.stdout, { timeout: 50_000 }).toMatch(/has not answered for 2 s\nhello\n/);
+  },
+);

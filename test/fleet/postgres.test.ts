@@ -4,7 +4,7 @@ import { noPostgres } from '../support/postgres.js';
 
 test.skipIf(noPostgres)(
   'a fleet answers every send once, and readers miss nothing, while one worker is killed and one drained',
-  { timeout: 120_000 },
+  { tags: ['slow'], timeout: 120_000 },
   async () => {
     const check = startNode(['scripts/fleet-check.mjs', '20'], { LONGHAUL_TEMPORAL_BIN: inject('temporal').binary });
     // Gives it the chance to stop its own processes.

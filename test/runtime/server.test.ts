@@ -105,23 +105,27 @@ function occupy(port) {
 }
 
 describe.concurrent('the embedded server', () => {
-  test('outlives killed users for the next one, and is stopped when none comes', async ({ expect }) => {
-    const home = folder();
-    const first = user(home);
-    await first.joined;
-    const pid = serverPid(home);
-    await first.crash();
+  test(
+    'outlives killed users for the next one, and is stopped when none comes',
+    { tags: ['slow'] },
+    async ({ expect }) => {
+      const home = folder();
+      const first = user(home);
+      await first.joined;
+      const pid = serverPid(home);
+      await first.crash();
 
-    const second = user(home);
-    await second.joined;
-    expect(serverPid(home)).toBe(pid);
-    await second.crash();
-    expect(isRunning(pid)).toBe(true);
+      const second = user(home);
+      await second.joined;
+      expect(serverPid(home)).toBe(pid);
+      await second.crash();
+      expect(isRunning(pid)).toBe(true);
 
-    fs.appendFileSync(join(home, 'server.log'), Buffer.alloc(6_000_000, 'x'));
-    await expect.poll(() => fs.statSync(join(home, 'server.log')).size).toBeLessThan(1_000_000);
-    await expect.poll(() => isRunning(pid), { interval: 200, timeout: 45_000 }).toBe(false);
-  });
+      fs.appendFileSync(join(home, 'server.log'), Buffer.alloc(6_000_000, 'x'));
+      await expect.poll(() => fs.statSync(join(home, 'server.log')).size).toBeLessThan(1_000_000);
+      await expect.poll(() => isRunning(pid), { interval: 200, timeout: 45_000 }).toBe(false);
+    },
+  );
 
   test('is shared by processes that start together, and stopped by the last to leave', async ({ expect }) => {
     const home = folder('odd ?#%41-');

@@ -106,16 +106,20 @@ test('resume() moves an unfinished turn to this process', async () => {
   expect((await program.exited).stdout).toBe('halftaken over => taken over\n');
 });
 
-test('a session returns to the process that waits on it when the one that took it dies', async () => {
-  const { start, sessionId } = await job([{ text: 'half', stall: true }]);
-  const { agent, seen } = scripted([{ text: 'first', stall: true }, 'back here'], { sessionId });
-  const { final } = agent.send('go', { id: 'job' });
-  await seen('text:delta');
-  const thief = start();
-  await thief.printed('half');
-  await thief.kill();
-  expect((await final).response).toBe('back here');
-});
+test(
+  'a session returns to the process that waits on it when the one that took it dies',
+  { tags: ['slow'] },
+  async () => {
+    const { start, sessionId } = await job([{ text: 'half', stall: true }]);
+    const { agent, seen } = scripted([{ text: 'first', stall: true }, 'back here'], { sessionId });
+    const { final } = agent.send('go', { id: 'job' });
+    await seen('text:delta');
+    const thief = start();
+    await thief.printed('half');
+    await thief.kill();
+    expect((await final).response).toBe('back here');
+  },
+);
 
 test('a session of another store is refused, not waited for', async () => {
   const { start } = await job(['done']);
