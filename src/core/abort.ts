@@ -7,3 +7,10 @@ export function unlessAborted<T>(signal: AbortSignal, work: Promise<T>): Promise
     work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
   });
 }
+
+/** Settles as `work` does, or rejects with `problem` if that takes longer than `ms`. */
+export function unlessLate<T>(ms: number, problem: string, work: Promise<T>): Promise<T> {
+  const late = new AbortController();
+  const timer = setTimeout(() => late.abort(new Error(problem)), ms);
+  return unlessAborted(late.signal, work).finally(() => clearTimeout(timer));
+}

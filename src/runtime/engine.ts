@@ -6,6 +6,7 @@ import { ACTIVITY_NAMES, runActivity, type ActivityEnding } from '../activities/
 import type { ConnectionOptions } from '../client/connection.js';
 import type { BlobStore } from '../client/data-converter.js';
 import { keepAlive } from '../client/keep-alive.js';
+import { unlessLate } from '../core/abort.js';
 import { messageOf } from '../core/errors.js';
 import type { ActivityInput, ActivityName } from '../core/steps.js';
 import type { EngineThread } from './engine-thread.js';
@@ -40,12 +41,7 @@ const MAX_UNANSWERED_PINGS = 5;
 let hasHung = false;
 
 /** A thread that hangs, or cannot reach its server, would otherwise hold up the program's exit. */
-async function briefly(call: Promise<void>): Promise<void> {
-  let timer;
-  const late = new Promise((resolve) => (timer = setTimeout(resolve, STOP_TIMEOUT_MS)));
-  await Promise.race([call.catch(() => {}), late]);
-  clearTimeout(timer);
-}
+const briefly = (call: Promise<void>) => unlessLate(STOP_TIMEOUT_MS, 'No answer.', call).catch(() => {});
 
 /** The main thread's end of the Temporal workers. Creating it starts to load them, which overlaps the server's boot. */
 export class Engine {

@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { FinalFailure } from '../activities/context.js';
-import { unlessAborted } from '../core/abort.js';
+import { unlessLate } from '../core/abort.js';
 import { LonghaulError } from '../core/errors.js';
 import type { SessionRef } from '../core/journal.js';
 import { canonicalJson } from '../core/json.js';
@@ -57,11 +57,9 @@ export class NamedAgents {
   }
 
   async #build(session: SessionRef): Promise<ConfiguredAgent> {
-    const late = new AbortController();
-    const problem = `The function of agent "${session.agent}" did not return within ${BUILD_TIMEOUT_MS / 1000} s.`;
-    const timer = setTimeout(() => late.abort(new Error(problem)), BUILD_TIMEOUT_MS).unref();
+    const late = `The function of agent "${session.agent}" did not return within ${BUILD_TIMEOUT_MS / 1000} s.`;
     try {
-      const config = await unlessAborted(late.signal, this.#configFor(session));
+      const config = await unlessLate(BUILD_TIMEOUT_MS, late, this.#configFor(session));
       const root = new ConfiguredAgent({ name: session.agent, compaction: promptCompactor(), ...config }, (mcp) =>
         this.#connect(mcp, session),
       );
@@ -69,8 +67,6 @@ export class NamedAgents {
     } catch (error) {
       // Any other error may pass, such as a database that the agent's function reads, and is retried.
       throw error instanceof LonghaulError ? new FinalFailure('invalid_agent', error.message) : error;
-    } finally {
-      clearTimeout(timer);
     }
   }
 
