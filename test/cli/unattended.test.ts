@@ -36,7 +36,7 @@ async function project(script) {
 
 test(
   'a detached job survives the death of every process, is approved from elsewhere, and shows its result and cost',
-  { tags: ['slow'] },
+  { tags: ['slow'], timeout: 120_000 },
   async () => {
     const steps = [
       call('write', { path: 'notes.txt', content: 'draft' }),
@@ -82,12 +82,11 @@ test(
       [],
     ]);
   },
-  120_000,
 );
 
 test(
   'a session with no config is detached, steered, stopped, forked, exported, imported, chatted with and deleted',
-  { tags: ['slow'] },
+  { tags: ['slow'], timeout: 120_000 },
   async () => {
     const script = ({ messages }) =>
       messages.at(-1).content === 'Wait' || messages.at(-1).content === 'Wait more'
@@ -132,5 +131,4 @@ test(
       stderr: expect.stringContaining('There is no session'),
     });
   },
-  120_000,
 );
