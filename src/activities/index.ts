@@ -3,6 +3,7 @@ import { LonghaulError, messageOf } from '../core/errors.js';
 import { redact } from '../core/secrets.js';
 import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.js';
 import { oneLine } from '../core/text.js';
+import type { Stats } from '../core/usage.js';
 import { compactConversation } from './compaction.js';
 import { updateContextStore } from './context-delivery.js';
 import { FinalFailure, RetryLater, StepClosed, type ActivityContext } from './context.js';
@@ -34,7 +35,7 @@ export const ACTIVITY_NAMES = Object.keys(activities) as ActivityName[];
 /** Plain data, so that it can cross to the thread that talks to Temporal. No stack or cause, which could hold secrets. */
 export type ActivityEnding =
   | { type: 'done'; value: unknown }
-  | { type: 'closed' | 'failed'; code: string; message: string; final?: boolean; delayMs?: number };
+  | { type: 'closed' | 'failed'; code: string; message: string; final?: boolean; delayMs?: number; usage?: Stats };
 
 export async function runActivity<Name extends ActivityName>(
   name: Name,

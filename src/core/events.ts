@@ -100,6 +100,13 @@ export type AnnotationEvent = {
   annotation: Annotation;
 };
 
+/** Something that the people who read a session should know. */
+export interface Notice {
+  /** `adapted`: a request was changed beforehand. `repaired`: after a refusal. `stalled`: the session cannot go on. */
+  kind: 'adapted' | 'repaired' | 'stalled';
+  message: string;
+}
+
 /** An event before it is addressed to a turn. */
 export type TurnEventBody =
   | { type: 'turn:user'; turn: Turn }
@@ -109,6 +116,7 @@ export type TurnEventBody =
   | { type: 'part:start'; part: TurnPart }
   /** An attempt was lost: its parts are void. With `retryInMs`, another attempt follows after that wait. */
   | { type: 'step:reset'; partIds: string[]; reason: string; retryInMs?: number }
+  | ({ type: 'notice' } & Notice)
   /** A model reply was committed. */
   | { type: 'step:end'; usage: Stats }
   | PartEvent

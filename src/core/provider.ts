@@ -59,6 +59,10 @@ export type StreamEvent =
   | { type: 'provider-tool'; id: string; name: string; input?: Json; output?: Json; index: number }
   /** Sets the `continuity` of the part at `index`. If there is no such part, adds an `opaque` one. */
   | { type: 'continuity'; data: Json; index: number }
+  /** What the API has counted so far. If the stream breaks off, this is billed in place of an estimate. */
+  | { type: 'usage'; usage: TokenCounts }
+  /** The request was not sent as it was asked for. Readers of a session are told of each `message` once. */
+  | { type: 'notice'; message: string }
   /** Shows that a silent stream is alive. */
   | { type: 'ping' }
   /** The last event. A stream that ends without it was cut, and is retried. */
@@ -69,6 +73,8 @@ export interface Provider {
   readonly name?: string;
   /** Whose prices and context windows apply: a provider id of genai-prices, such as `anthropic`, or an API's URL. */
   readonly vendor?: string;
+  /** The window in tokens, for a server that tells it. It is asked before each request, so remember the answer. */
+  contextWindow?(model: string, signal: AbortSignal): Promise<number | undefined>;
   /** Makes one request and never retries it. Throw a `ProviderError` to say whether Longhaul should. */
   stream(request: ModelRequest): AsyncIterable<StreamEvent>;
 }

@@ -22,7 +22,9 @@ export interface AgentFacts {
 }
 
 /** Something for a hook to hear of. */
-export type Notice = { hook: 'onResult'; id: string } | { hook: 'onApproval'; id: string; approval: PendingApproval };
+export type HookNotice =
+  | { hook: 'onResult'; id: string }
+  | { hook: 'onApproval'; id: string; approval: PendingApproval };
 
 export interface Opened {
   storeId: string;
@@ -156,7 +158,7 @@ export interface SessionActivities {
   callToolLocally(input: CallInput): CallResult | null;
   interruptStep(input: StepInput & { journal: Journal; streaming: boolean }): Remains;
   updateContextStore(input: { session: SessionRef; journal: Journal }): void;
-  runHook(input: { session: SessionRef; journal: Journal; notice: Notice }): void;
+  runHook(input: { session: SessionRef; journal: Journal; notice: HookNotice }): void;
   saveSession(input: { session: SessionRef; journal: Journal }): void;
 }
 

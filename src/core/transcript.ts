@@ -72,6 +72,13 @@ export class Transcript {
         return putAnnotation(this.#turn(event), { status: 'running', ...structuredClone(event.annotation) });
       case 'annotation:end':
         return putAnnotation(this.#turn(event), { ...structuredClone(event.annotation), status: 'complete' });
+      case 'notice': {
+        // A session can stall outside any turn.
+        const indexed = this.#byId.get(event.turnId);
+        if (!indexed) return;
+        const id = `notice.${indexed.annotations.size}`;
+        return putAnnotation(indexed, { id, kind: event.kind, label: event.message, status: 'complete' });
+      }
       default:
         return this.#reducePart(event);
     }

@@ -1,4 +1,5 @@
 import type { StreamEvent } from '../core/provider.js';
+import { outboundFetch } from '../platform/http.js';
 import { classifyError, type FailureSource, providerError } from './failures.js';
 
 export type Finish = Extract<StreamEvent, { type: 'finish' }>;
@@ -28,7 +29,10 @@ class Wiretap {
   #wake = () => {};
 
   readonly fetch: typeof fetch = async (url, init) => {
-    const response = await fetch(url, typeof init?.body === 'string' ? { ...init, body: wellFormed(init.body) } : init);
+    const response = await outboundFetch(
+      url,
+      typeof init?.body === 'string' ? { ...init, body: wellFormed(init.body) } : init,
+    );
     if (!response.ok) this.refusal = { body: await response.clone().text(), headers: response.headers };
     if (!response.ok || !response.body) return response;
     const tap = new TransformStream<Uint8Array, Uint8Array>({

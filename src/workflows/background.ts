@@ -1,6 +1,6 @@
 import { condition } from '@temporalio/workflow';
 import { SUB_AGENT_SEND_ID } from '../core/protocol.js';
-import type { Notice } from '../core/steps.js';
+import type { HookNotice } from '../core/steps.js';
 import { CHECK_IN_MS, type ChildReport } from './children.js';
 import { dispatch } from './dispatch.js';
 import { display } from './display.js';
@@ -25,7 +25,7 @@ export function runBackground(session: LiveSession): Promise<never> {
 }
 
 /** Delivers one hook's notices in order. A hook that keeps failing holds up its own notices and nothing else. */
-async function runHook(session: LiveSession, hook: Notice['hook']): Promise<never> {
+async function runHook(session: LiveSession, hook: HookNotice['hook']): Promise<never> {
   const { state } = session;
   const next = () => state.notices.find((notice) => notice.hook === hook);
   for (;;) {

@@ -13,7 +13,7 @@ import type {
   SessionStatus,
   StopReason,
 } from '../core/protocol.js';
-import type { AgentFacts, CallResult, ModelReply, Notice } from '../core/steps.js';
+import type { AgentFacts, CallResult, ModelReply, HookNotice } from '../core/steps.js';
 import { noUsage, type Stats } from '../core/usage.js';
 
 /** Raise this, and migrate in `restore`, when a running workflow's state would no longer be read correctly. */
@@ -101,7 +101,7 @@ export interface SessionState {
   workedMs: number;
   workingSince?: number;
   /** What hooks have not yet heard of. */
-  notices: Notice[];
+  notices: HookNotice[];
   opened: boolean;
   /** Why this session can run no turn. */
   problem?: string;

@@ -4,6 +4,7 @@ import { dirname, join } from 'node:path';
 import { messageOf, ProviderError } from '../../core/errors.js';
 import { keepSecret } from '../../core/secrets.js';
 import { waitForLock } from '../../platform/file-lock.js';
+import { outboundFetch } from '../../platform/http.js';
 import { classifyError, classifyFailure } from '../failures.js';
 
 export const CLIENT_ID = 'app_EMoamEEZ73f0CkXaXp7hrann';
@@ -90,7 +91,7 @@ async function obtain(
     redirect: 'error',
     signal: AbortSignal.timeout(TOKEN_TIMEOUT_MS),
   } as const;
-  const response = await fetch(new URL('/oauth/token', settings.authURL), request).catch((error: unknown) => {
+  const response = await outboundFetch(new URL('/oauth/token', settings.authURL), request).catch((error: unknown) => {
     throw classifyError(error, source);
   });
   const tokens = (await response.json().catch(() => ({}))) as Partial<
