@@ -27,6 +27,7 @@ export function compactConversation(input: CompactInput, context: ActivityContex
     const compactionContext: CompactionContext = {
       trigger,
       id: `${session.incarnation}-${step}`,
+      taskId: trigger === 'betweenSteps' || trigger === 'overflow' ? `${input.turnId}.user` : undefined,
       usage: agent.context(before),
       signal: attempt.signal,
       emit: (update) => emit({ type: 'compaction:update', partId, update }),

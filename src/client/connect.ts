@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Client } from '@temporalio/client';
 import { LonghaulError } from '../core/errors.js';
 import type { Json } from '../core/json.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import type { StartRequest } from '../core/protocol.js';
 import { summarise, type ListOptions, type SessionSummary } from '../stores/catalogue.js';
 import {
@@ -102,6 +103,7 @@ export class LonghaulClient {
   }
 
   session(id: string, options: SessionOptions = {}): RemoteSession {
+    refuseUnknownOptions('session()', options, ['agent', 'params']);
     return new SessionClient(this.backend, id, { agent: options.agent, params: options.params as Json });
   }
 

@@ -1,5 +1,6 @@
 import { LonghaulError } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import type { Store } from '../stores/store.js';
 import { keepAlive } from './keep-alive.js';
 
@@ -16,8 +17,10 @@ export interface EventsOptions {
 export async function* streamEvents(
   opening: () => Promise<Store>,
   sessionId: string,
-  { from = 0, follow = true, signal }: EventsOptions = {},
+  options: EventsOptions = {},
 ): AsyncGenerator<SessionEvent, void> {
+  refuseUnknownOptions('events()', options, ['from', 'follow', 'signal']);
+  const { from = 0, follow = true, signal } = options;
   if (!Number.isSafeInteger(from) || from < 0) {
     throw new LonghaulError('INVALID_OPTION', `"from" must be an offset, 0 or more, not ${from}.`);
   }

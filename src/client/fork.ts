@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { LonghaulError } from '../core/errors.js';
 import { identityOf } from '../core/journal.js';
-import { idProblem } from '../core/limits.js';
+import { checkId } from '../core/limits.js';
 import type { Message } from '../core/messages.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import type { Store } from '../stores/store.js';
 
 export interface ForkOptions {
@@ -24,12 +25,10 @@ function cut(messages: Message[], at: number | string = messages.length): Messag
 }
 
 /** Copies a conversation as of its last complete step, with its agent and params. Returns the new session's id. */
-export async function forkSession(
-  store: Store,
-  id: string,
-  { sessionId = randomUUID(), at }: ForkOptions = {},
-): Promise<string> {
-  if (idProblem(sessionId)) throw new LonghaulError('INVALID_OPTION', `The session id ${idProblem(sessionId)}.`);
+export async function forkSession(store: Store, id: string, options: ForkOptions = {}): Promise<string> {
+  refuseUnknownOptions('fork()', options, ['sessionId', 'at']);
+  const { sessionId = randomUUID(), at } = options;
+  checkId('The session id', sessionId);
   const stored = await store.session(id);
   const messages = cut(stored ? await store.conversation(id, stored) : [], at);
   const identity = { ...identityOf(stored ?? {}), parent: undefined, nest: undefined };

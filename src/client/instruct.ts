@@ -8,6 +8,7 @@ import {
   type MessageMetadata,
   type UserContent,
 } from '../core/messages.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import { oneLine } from '../core/text.js';
 
 /** The type of `response` for an Instruct with this schema. */
@@ -66,6 +67,7 @@ export class Instruct<Schema extends z.ZodType | undefined = undefined> {
 
   constructor(options: InstructOptions<Schema>) {
     if (typeof options?.prompt !== 'string') throw invalid('"prompt" must be a string, as in new Instruct({ prompt })');
+    refuseUnknownOptions('Instruct', options, ['prompt', 'schema', 'vars', 'metadata']);
     const { prompt, schema, vars = 'required', metadata } = options;
     if (vars !== 'required' && vars !== 'optional') throw invalid('"vars" must be "required" or "optional"');
     if (metadata !== undefined && !isRecord(metadata)) throw invalid('"metadata" must be an object');
@@ -79,7 +81,8 @@ export class Instruct<Schema extends z.ZodType | undefined = undefined> {
   }
 
   clone(): Instruct<Schema> {
-    const copy = new Instruct<Schema>(this);
+    const { prompt, schema, vars, metadata } = this;
+    const copy = new Instruct<Schema>({ prompt, schema, vars, metadata });
     copy.#inputs = new Map(this.#inputs);
     copy.#textFiles = [...this.#textFiles];
     copy.#contexts = [...this.#contexts];
@@ -112,6 +115,7 @@ export class Instruct<Schema extends z.ZodType | undefined = undefined> {
 
   /** A file given as text follows the prompt. Any other becomes a part of the message. */
   addFile(file: FileInfo, options: { name?: string } = {}): this {
+    refuseUnknownOptions('addFile()', options, ['name']);
     if (!isUserContent([{ type: 'file', file }])) {
       throw invalid('addFile() needs { kind, name, mimeType, source }. For a path, pass await loadFile(path)');
     }
@@ -124,6 +128,7 @@ export class Instruct<Schema extends z.ZodType | undefined = undefined> {
 
   /** Adds text that follows the prompt as it is, with no variables filled. */
   addContext(content: string, options: { title?: string } = {}): this {
+    refuseUnknownOptions('addContext()', options, ['title']);
     if (typeof content !== 'string') throw invalid('addContext() needs a string');
     this.#contexts.push({ title: options.title, content });
     return this;

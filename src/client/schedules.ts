@@ -1,8 +1,10 @@
 import { toMilliseconds, type Duration } from '../core/duration.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { Json } from '../core/json.js';
+import { LIMITS } from '../core/limits.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import { WORKFLOW_TYPE } from '../core/protocol.js';
-import { parseSend } from '../core/requests.js';
+import { parseSend, sizeProblem } from '../core/requests.js';
 import { escapeMarkdown, oneLine } from '../core/text.js';
 import type { Backend } from './connection.js';
 import { keepAlive } from './keep-alive.js';
@@ -38,11 +40,14 @@ export class Schedules {
     this.#backend = backend;
   }
 
-  async create({ id, agent, message, params, every, cron, timezone }: ScheduleOptions): Promise<void> {
+  async create(options: ScheduleOptions): Promise<void> {
+    refuseUnknownOptions('Cannot schedule', options, ['id', 'agent', 'message', 'params', 'every', 'cron', 'timezone']);
+    const { id, agent, message, params, every, cron, timezone } = options;
     const send = parseSend({ message, id });
     const problem =
       (typeof send === 'string' && send) ||
       (!(id?.length <= MAX_ID_LENGTH) && `"id" must have 1 to ${MAX_ID_LENGTH} characters`) ||
+      sizeProblem(params, LIMITS.params, '"params"') ||
       (!agent && '"agent" is missing') ||
       ((every === undefined) === (cron === undefined) && 'give either "every" or "cron"');
     if (problem) throw new LonghaulError('INVALID_OPTION', `Cannot schedule: ${problem}.`);

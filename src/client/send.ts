@@ -1,9 +1,12 @@
 import { z } from 'zod';
 import { toMilliseconds, type Duration } from '../core/duration.js';
+import { LonghaulError } from '../core/errors.js';
+import { isRecord } from '../core/json.js';
 import type { MessageMetadata, UserContent } from '../core/messages.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import type { SendRequest } from '../core/protocol.js';
 import type { RequestOptions } from '../core/provider.js';
-import { pickRequestOptions } from '../core/requests.js';
+import { pickRequestOptions, REQUEST_OPTION_NAMES } from '../core/requests.js';
 import { Instruct } from './instruct.js';
 import type { AgentErrorResult, AgentResult } from './results.js';
 
@@ -20,7 +23,22 @@ export interface SendOptions extends RequestOptions {
 
 export type Sendable = UserContent | Instruct<z.ZodType | undefined>;
 
+/** `further` names the options that the caller takes beside those of every send. */
+export function checkSendOptions<Options extends SendOptions>(
+  options: Options,
+  further: (keyof Options & string)[] = [],
+): void {
+  if (isRecord(options) && options.schema) {
+    throw new LonghaulError(
+      'INVALID_OPTION',
+      'send(): "schema" is not an option. Send new Instruct({ prompt, schema }).',
+    );
+  }
+  refuseUnknownOptions('send()', options, ['id', 'timeout', 'metadata', 'signal', ...REQUEST_OPTION_NAMES, ...further]);
+}
+
 export function toSendRequest(message: Sendable, options: SendOptions): SendRequest {
+  checkSendOptions(options);
   const rendered = message instanceof Instruct ? message.render() : { message };
   const timeout = options.timeout === undefined ? undefined : toMilliseconds(options.timeout, '"timeout"');
   const { id, metadata } = options;

@@ -3,8 +3,9 @@ import type { z } from 'zod';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
 import { canonicalJson, fingerprint } from '../core/json.js';
-import { idProblem, LIMITS } from '../core/limits.js';
+import { checkId, idProblem, LIMITS } from '../core/limits.js';
 import { textOf, type AgentSession, type UserContent } from '../core/messages.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import type {
   ConversationVersion,
   Decision,
@@ -13,7 +14,14 @@ import type {
   SessionStatus,
   StartRequest,
 } from '../core/protocol.js';
-import { guardedPartsOf, parseDecision, parseSend, sizeProblem } from '../core/requests.js';
+import {
+  DECISION_FIELDS,
+  guardedPartsOf,
+  parseDecision,
+  parseSend,
+  SEND_FIELDS,
+  sizeProblem,
+} from '../core/requests.js';
 import { noUsage } from '../core/usage.js';
 import type { Store } from '../stores/store.js';
 import type { Backend } from './connection.js';
@@ -43,8 +51,8 @@ export class SessionClient {
 
   /** @internal */
   constructor(backend: Backend, id: string, owner: Owner, listeners: Listeners = new Set()) {
-    const problem =
-      (idProblem(id) && `The session id ${idProblem(id)}`) || sizeProblem(owner.params, LIMITS.params, '"params"');
+    checkId('The session id', id);
+    const problem = sizeProblem(owner.params, LIMITS.params, '"params"');
     if (problem) throw new LonghaulError('INVALID_OPTION', `${problem}.`);
     this.sessionId = id;
     this.#backend = backend;
@@ -72,6 +80,7 @@ export class SessionClient {
    * or after `offset`, even if it repeats an earlier send.
    */
   async submit(request: SendRequest): Promise<{ id: string; offset: number }> {
+    if (typeof request !== 'string') refuseUnknownOptions('submit()', request, SEND_FIELDS);
     const { id, print, submit } = this.#prepareSend(request);
     return this.operations.run(async (store) => {
       const [stored, [finished]] = [await store.session(this.sessionId), await store.outcomes(this.sessionId, [id])];
@@ -83,13 +92,18 @@ export class SessionClient {
   }
 
   /** Waits for the result of a submitted send. `signal` ends the wait, not the send. A cancelled send has kind `abort`. */
-  async result(id: string, { signal }: { signal?: AbortSignal } = {}): Promise<DescribedOutcome> {
+  async result(id: string, options: { signal?: AbortSignal } = {}): Promise<DescribedOutcome> {
+    refuseUnknownOptions('result()', options, ['signal']);
+    checkId('The id of a send', id);
+    const { signal } = options;
     const stored = await this.operations.outcome(async () => true, { id, signal });
     return describeOutcome(await this.#backend.store(), this.sessionId, stored!);
   }
 
   /** Compacts the conversation after the queued work. Resolves to false if the agent has no compaction. */
-  compact({ signal }: { signal?: AbortSignal } = {}): Promise<boolean> {
+  compact(options: { signal?: AbortSignal } = {}): Promise<boolean> {
+    refuseUnknownOptions('compact()', options, ['signal']);
+    const { signal } = options;
     return afterActiveTurn(this.sessionId, 'compact', async () => {
       const id = randomUUID();
       const submit: Submit = (store, traceparent) => this.#start(store, 'compact', { id, traceparent });
@@ -120,6 +134,7 @@ export class SessionClient {
 
   /** Adds a message to the active turn at its next step. If no turn takes it, it becomes a send with the id returned. */
   async steer(message: string, options: { id?: string } = {}): Promise<{ id: string }> {
+    refuseUnknownOptions('steer()', options, ['id']);
     const { id, print, submit } = this.#prepareSend({ message, id: options.id }, 'steer');
     const accepted = this.operations.run(submit);
     // A process that hosts the session must stay for the turn that this may become.
@@ -133,6 +148,7 @@ export class SessionClient {
 
   /** Answers a pending approval of this session or its sub-agents. Resolves to false if there is none with that id. */
   async approve(id: string, decision: Decision): Promise<boolean> {
+    refuseUnknownOptions('approve()', decision, DECISION_FIELDS);
     const parsed = (idProblem(id) && `the id ${idProblem(id)}`) || parseDecision({ ...decision });
     if (typeof parsed === 'string') throw new LonghaulError('INVALID_OPTION', `Cannot approve: ${parsed}.`);
     return ((await this.#ask('approve', { id, ...parsed }, 'ack')) as boolean | undefined) ?? false;
@@ -151,12 +167,15 @@ export class SessionClient {
 
   /** Cancels an operation by id, or the active one. */
   async cancel(id?: string, reason?: unknown): Promise<void> {
+    if (id !== undefined) checkId('The id of an operation', id);
     const text = reason === undefined ? undefined : messageOf(reason);
     await this.operations.run((store) => this.#signal(store, 'cancel', { id, reason: text }));
   }
 
   /** The conversation once everything queued before has finished; with `wait: false`, as the store has it now. */
-  snapshot({ wait = true }: { wait?: boolean } = {}): Promise<AgentSession> {
+  snapshot(options: { wait?: boolean } = {}): Promise<AgentSession> {
+    refuseUnknownOptions('snapshot()', options, ['wait']);
+    const { wait = true } = options;
     const { sessionId } = this;
     const take = () =>
       keepAlive(async () => {

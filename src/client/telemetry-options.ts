@@ -1,5 +1,6 @@
 import { ProxyTracerProvider, trace, type Span, type Tracer } from '@opentelemetry/api';
 import { LonghaulError } from '../core/errors.js';
+import { refuseUnknownOptions } from '../core/options.js';
 
 export const LEVELS = ['trace', 'debug', 'info', 'warn', 'error'] as const;
 
@@ -32,6 +33,7 @@ export function resolveSinks(options: ObservabilityOptions = {}): Sinks {
   if (typeof options !== 'object' || options === null || Array.isArray(options)) {
     throw invalid('"observability" must be an object with "level", "log" or "trace".');
   }
+  refuseUnknownOptions('"observability"', options, ['level', 'log', 'trace']);
   const { level = 'info', log, trace: given } = options;
   if (!LEVELS.includes(level)) throw invalid(`"observability.level" must be one of ${LEVELS.join(', ')}.`);
   if (log !== undefined && typeof log !== 'function') {

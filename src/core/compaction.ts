@@ -1,5 +1,7 @@
+import { LonghaulError } from './errors.js';
 import type { MaybePromise } from './json.js';
 import type { AssistantMessage, Message, UserContent } from './messages.js';
+import { refuseUnknownOptions } from './options.js';
 import type { ModelRequest, Provider, ProviderTool, ToolSpec } from './provider.js';
 
 export type CompactionTrigger = 'manual' | 'beforeTurn' | 'afterTurn' | 'betweenSteps' | 'overflow';
@@ -21,6 +23,8 @@ export interface CompactionContext {
   trigger: CompactionTrigger;
   /** The same on every attempt of one compaction. */
   id: string;
+  /** In mid-turn, the id of the message that opened the turn. An earlier compaction may have replaced that message. */
+  taskId?: string;
   signal: AbortSignal;
   /** Shows progress (0 to 1) or the summary so far to readers of the session. */
   emit: (update: { summary?: string; progress?: number }) => void;
@@ -46,6 +50,19 @@ export interface CompactionConfig {
   ): boolean;
   /** `overflow` is on unless set to `false`; the others are off unless set. */
   triggers?: { beforeTurn?: boolean; afterTurn?: boolean; betweenSteps?: boolean; overflow?: boolean };
+}
+
+export const TRIGGER_NAMES = ['beforeTurn', 'afterTurn', 'betweenSteps', 'overflow'] as const;
+
+/** Throws unless `config` can compact. `owner` names it in the error. */
+export function checkCompaction(owner: string, config: CompactionConfig): void {
+  if (typeof config?.compact !== 'function') {
+    throw new LonghaulError('INVALID_OPTION', `${owner} needs a compact() function, as promptCompactor() has.`);
+  }
+  // A compactor that is an instance of a class has fields of its own.
+  if (Object.getPrototypeOf(config) === Object.prototype)
+    refuseUnknownOptions(owner, config, ['compact', 'shouldCompactOnTrigger', 'triggers']);
+  refuseUnknownOptions(`The triggers of ${owner}`, config.triggers, TRIGGER_NAMES);
 }
 
 /** Used for a model whose window is not known. Overflow recovery covers a smaller one. */

@@ -78,8 +78,9 @@ export class ProviderError extends LonghaulError {
 }
 
 export function messageOf(error: unknown): string {
-  if (error instanceof Error) return error.message || error.name;
   try {
+    // Libraries put objects and numbers in `message`, whatever its type says.
+    if (error instanceof Error) return error.message ? messageOf(error.message) : String(error.name);
     return typeof error === 'object' ? JSON.stringify(error) : String(error as string);
   } catch {
     return 'a value that cannot be printed';

@@ -1,3 +1,5 @@
+import { LonghaulError } from './errors.js';
+
 const MB = 1024 * 1024;
 
 /** Sizes are in characters of JSON. */
@@ -24,4 +26,10 @@ export function idProblem(id: unknown): string | undefined {
   if (typeof id !== 'string' || !id) return 'must be a non-empty string';
   if (id.length > LIMITS.idLength) return `is longer than ${LIMITS.idLength} characters`;
   return /[\p{Cc}\p{Cs}]/u.test(id) ? 'holds a control character' : undefined;
+}
+
+/** Throws unless `id` is valid. `name` starts the error's sentence. */
+export function checkId(name: string, id: unknown): void {
+  const problem = idProblem(id);
+  if (problem) throw new LonghaulError('INVALID_OPTION', `${name} ${problem}.`);
 }

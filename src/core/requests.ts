@@ -1,6 +1,8 @@
+import { messageOf } from './errors.js';
 import { isRecord, type Json } from './json.js';
 import { idProblem, LIMITS } from './limits.js';
 import { isBlank, isUserContent } from './messages.js';
+import { unknownOptionProblem } from './options.js';
 import type { Decision, ReplyTarget, SendRequest } from './protocol.js';
 import type { RequestOptions } from './provider.js';
 
@@ -50,12 +52,17 @@ function pick(source: object, rules: Record<string, Rule>): Record<string, unkno
 }
 
 function brokenRule(fields: Record<string, unknown>, rules: Record<string, Rule>): string | undefined {
-  for (const [key, value] of Object.entries(fields)) {
-    const rule = Object.hasOwn(rules, key) ? rules[key] : undefined;
-    if (!rule) return `"${key}" is not an option`;
-    if (value !== undefined && value !== null && !rule[0](value)) return `"${key}" must be ${rule[1]}`;
+  const unknown = unknownOptionProblem(fields, Object.keys(rules));
+  if (unknown) return unknown;
+  for (const [key, value] of Object.entries(pick(fields, rules))) {
+    const [accepts, expected] = rules[key]!;
+    if (!accepts(value)) return `"${key}" must be ${expected}`;
   }
 }
+
+export const REQUEST_OPTION_NAMES = Object.keys(OPTION_RULES) as (keyof RequestOptions)[];
+export const SEND_FIELDS = ['id', ...Object.keys(SEND_RULES)] as (keyof SendRequest)[];
+export const DECISION_FIELDS: (keyof Decision)[] = ['approved', 'reason', 'input'];
 
 export const pickRequestOptions = (source: object): RequestOptions => pick(source, OPTION_RULES);
 export const requestOptionsProblem = (options: object): string | undefined => brokenRule({ ...options }, OPTION_RULES);
@@ -71,6 +78,7 @@ export function parseSend(input: unknown): SendRequest | string {
     (id !== undefined && idProblem(id) && `"id" ${idProblem(id)}`) ||
     brokenRule(fields, SEND_RULES) ||
     requestOptionsProblem(fields.options ?? {}) ||
+    sizeProblem(fields.metadata, LIMITS.message, '"metadata"') ||
     sizeProblem(fields, LIMITS.message, 'the message');
   if (problem) return problem;
   const send = { ...fields, id } as SendRequest;
@@ -81,8 +89,12 @@ export function parseSend(input: unknown): SendRequest | string {
 /** Says why a value is too large, too deep or otherwise unfit to be kept as JSON. */
 export function sizeProblem(value: unknown, limit: number, name: string): string | undefined {
   if (exceedsDepth(value, LIMITS.nesting)) return `${name} is circular or nested more than ${LIMITS.nesting} deep`;
-  const size = JSON.stringify(value)?.length ?? 0;
-  return size > limit ? `${name} has ${size} characters, above the limit of ${limit}` : undefined;
+  try {
+    const size = JSON.stringify(value)?.length ?? 0;
+    return size > limit ? `${name} has ${size} characters, above the limit of ${limit}` : undefined;
+  } catch (error) {
+    return `${name} cannot be written as JSON (${messageOf(error)})`;
+  }
 }
 
 export function exceedsDepth(value: unknown, depth: number): boolean {

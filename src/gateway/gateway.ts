@@ -4,6 +4,7 @@ import type { LonghaulClient } from '../client/connect.js';
 import { lazily } from '../client/connection.js';
 import { LonghaulError } from '../core/errors.js';
 import { idProblem } from '../core/limits.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import { Access, type AccessOptions, type GatewayAction } from './access.js';
 import { serveConsole } from './console.js';
 import { errorResponse, invalidRequest } from './errors.js';
@@ -46,6 +47,16 @@ const ROUTES: Route[] = [
 
 /** The HTTP API as a fetch handler. */
 export function createGateway(options: GatewayOptions): Gateway {
+  refuseUnknownOptions('createGateway()', options, [
+    'client',
+    'token',
+    'authorize',
+    'allowedOrigins',
+    'limits',
+    'basePath',
+    'console',
+  ]);
+  refuseUnknownOptions('createGateway(): "console"', options.console, ['agents', 'temporalUi']);
   const { client } = options;
   if (!client?.backend) throw new LonghaulError('INVALID_OPTION', 'A gateway needs "client": the result of connect().');
   const basePath = (options.basePath ?? '').replace(/^\/?/, '/').replace(/\/$/, '');
@@ -100,5 +111,9 @@ export function createGateway(options: GatewayOptions): Gateway {
   });
 
   const fetch = async (request: Request) => app.fetch(request);
-  return Object.assign(fetch, { fetch, close: ({ graceMs = 5000 } = {}) => services.holds.close(graceMs) });
+  const close: Gateway['close'] = async (closing) => {
+    refuseUnknownOptions('close()', closing, ['graceMs']);
+    await services.holds.close(closing?.graceMs ?? 5000);
+  };
+  return Object.assign(fetch, { fetch, close });
 }

@@ -1,4 +1,5 @@
 import { LonghaulError } from '../core/errors.js';
+import { refuseUnknownOptions } from '../core/options.js';
 
 export interface GatewayLimits {
   /** The size of a request's body. */
@@ -14,10 +15,9 @@ export interface GatewayLimits {
 const DEFAULTS: GatewayLimits = { bodyBytes: 8 * 1024 * 1024, queueLength: 100, streams: 2000, streamsPerSession: 100 };
 
 export function readLimits(given: Partial<GatewayLimits> = {}): GatewayLimits {
+  refuseUnknownOptions('createGateway(): "limits"', given, Object.keys(DEFAULTS) as (keyof GatewayLimits)[]);
   const entries = Object.entries(given).filter(([, value]) => value !== undefined);
   for (const [name, value] of entries) {
-    if (!Object.hasOwn(DEFAULTS, name))
-      throw new LonghaulError('INVALID_OPTION', `"${name}" is not a limit: ${Object.keys(DEFAULTS).join(', ')}.`);
     if (!Number.isInteger(value) || value < 1)
       throw new LonghaulError('INVALID_OPTION', `The limit "${name}" must be a positive integer, not ${value}.`);
   }

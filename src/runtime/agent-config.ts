@@ -2,11 +2,12 @@ import type { AgentHooks } from '../activities/context.js';
 import type { RuntimeOptions } from '../client/settings.js';
 import type { ObservabilityOptions } from '../client/telemetry.js';
 import type { Budget } from '../core/budget.js';
-import type { CompactionConfig } from '../core/compaction.js';
+import { checkCompaction, type CompactionConfig } from '../core/compaction.js';
 import type { Duration } from '../core/duration.js';
 import { LonghaulError } from '../core/errors.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import type { Provider, ProviderTool, RequestOptions } from '../core/provider.js';
-import { pickRequestOptions, requestOptionsProblem } from '../core/requests.js';
+import { pickRequestOptions, REQUEST_OPTION_NAMES, requestOptionsProblem } from '../core/requests.js';
 import { unpricedProblem, type ModelChoice, type Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { FileResolver } from '../tools/files.js';
@@ -48,11 +49,50 @@ export interface AgentConfig extends RequestOptions, AgentHooks {
   runtime?: RuntimeOptions;
 }
 
+const OPTION_NAMES: (keyof AgentConfig)[] = [
+  'provider',
+  'model',
+  'sessionId',
+  'system',
+  'name',
+  'tools',
+  'providerTools',
+  'mcps',
+  'observability',
+  'fileResolver',
+  'contextStore',
+  'budget',
+  'maxSteps',
+  'retry',
+  'fallback',
+  'prices',
+  'contextWindow',
+  'compaction',
+  'allowRemote',
+  'runtime',
+  'onResult',
+  'onApproval',
+  ...REQUEST_OPTION_NAMES,
+];
+
+export function checkOptionNames(config: AgentConfig): void {
+  const check: typeof refuseUnknownOptions = (name, ...rest) => refuseUnknownOptions(`Invalid agent: ${name}`, ...rest);
+  refuseUnknownOptions('Invalid agent', config, OPTION_NAMES);
+  check('"retry"', config.retry, ['maxAttempts', 'stallTimeout']);
+  check('"allowRemote"', config.allowRemote, ['files', 'providerOptions']);
+  check('"budget"', config.budget, ['tokens', 'usd', 'steps', 'time', 'per']);
+  for (const choice of [config.fallback ?? []].flat()) check('"fallback"', choice, ['provider', 'model']);
+  for (const [id, price] of Object.entries(config.prices ?? {}))
+    check(`the price of "${id}"`, price, ['input', 'output', 'cachedInput', 'cacheWrite']);
+}
+
 const isCount = (value = 1) => value === Infinity || (Number.isInteger(value) && value > 0);
 const hasMethods = (value: object | undefined, ...names: string[]) =>
   names.every((name) => typeof (value as Record<string, unknown> | undefined)?.[name] === 'function');
 
 export function checkConfig(config: AgentConfig): void {
+  checkOptionNames(config);
+  if (config.compaction) checkCompaction('"compaction"', config.compaction);
   const { provider, model, maxSteps, contextWindow, retry, contextStore, fallback = [], prices = {} } = config;
   const counts = Object.entries({ maxSteps, contextWindow, 'retry.maxAttempts': retry?.maxAttempts });
   const problem = [
@@ -83,8 +123,6 @@ function budgetProblem({ time, per = 'send', ...amounts }: Budget): string | und
   if (!['send', 'session'].includes(per)) return '"budget.per" must be "send" or "session"';
   const given = Object.entries(amounts).filter(([, amount]) => amount !== undefined);
   for (const [name, amount] of given) {
-    if (!['tokens', 'usd', 'steps'].includes(name))
-      return `"budget.${name}" is not one of tokens, usd, steps, time and per`;
     if (!(Number.isFinite(amount) && amount > 0)) return `"budget.${name}" must be a positive number`;
   }
   if (!given.length && time === undefined) return '"budget" needs at least one of tokens, usd, steps and time';

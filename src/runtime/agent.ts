@@ -5,11 +5,12 @@ import type { ForkOptions } from '../client/fork.js';
 import type { Instruct, ParsedSchema } from '../client/instruct.js';
 import type { AgentHandle } from '../client/results.js';
 import { importConversation } from '../client/seed.js';
-import type { Sendable, SendOptions } from '../client/send.js';
-import type { CompactionConfig, ContextUsage } from '../core/compaction.js';
+import { checkSendOptions, type Sendable, type SendOptions } from '../client/send.js';
+import { checkCompaction, type CompactionConfig, type ContextUsage } from '../core/compaction.js';
 import { LonghaulError } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
 import type { AgentSession, Message, UserContent } from '../core/messages.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import type { Decision, SessionStatus } from '../core/protocol.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
 import type { FileResolver } from '../tools/files.js';
@@ -107,11 +108,13 @@ export class Agent {
     options?: SendMessageOptions,
   ): AgentHandle<ParsedSchema<Schema>>;
   send(message: Sendable, options: SendMessageOptions = {}): AgentHandle<unknown> {
-    const handle = this.#session.client.send(message, options);
-    if (options.fileResolver) {
+    checkSendOptions(options, ['fileResolver']);
+    const { fileResolver, ...sendOptions } = options;
+    const handle = this.#session.client.send(message, sendOptions);
+    if (fileResolver) {
       const { sendResolvers } = this.#hosted;
       const forget = () => sendResolvers.delete(handle.id);
-      sendResolvers.set(handle.id, options.fileResolver);
+      sendResolvers.set(handle.id, fileResolver);
       handle.final.then(forget, forget);
     }
     return handle;
@@ -157,17 +160,13 @@ export class Agent {
   }
 
   setCompaction(config: CompactionConfig): void {
-    if (typeof config?.compact !== 'function') {
-      throw new LonghaulError(
-        'INVALID_OPTION',
-        'setCompaction() needs a compact() function, as promptCompactor() has.',
-      );
-    }
+    checkCompaction('setCompaction()', config);
     this.#hosted.compaction = config;
   }
 
   /** Compacts the conversation after the queued work. Resolves to false if no compaction is set. */
   compact(options?: { signal?: AbortSignal }): Promise<boolean> {
+    refuseUnknownOptions('compact()', options, ['signal']);
     return this.#hosted.compaction ? this.#session.client.compact(options) : Promise.resolve(false);
   }
 

@@ -3,10 +3,11 @@ import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { isRecord, type Json, type MaybePromise } from '../core/json.js';
+import { unknownOptionProblem } from '../core/options.js';
 import { oneLine } from '../core/text.js';
 import type { AgentConfig } from './agent-config.js';
 import { ConfiguredAgent } from './configured-agent.js';
-import type { AgentDefinition, AgentDefinitionResolver } from './definition.js';
+import { checkDefinition, type AgentDefinition, type AgentDefinitionResolver } from './definition.js';
 
 type Described = AgentConfig | AgentDefinition;
 
@@ -27,6 +28,8 @@ export interface LonghaulConfig<Params = Json | undefined> {
 export function defineConfig<Params = Record<string, Json>>(config: LonghaulConfig<Params>): LonghaulConfig {
   const invalid = (problem: string) => new LonghaulError('INVALID_CONFIG', `Invalid config: ${problem}`);
   if (!isRecord(config) || !isRecord(config.agents)) throw invalid('export default defineConfig({ agents: { … } }).');
+  const unknown = unknownOptionProblem(config, ['agents', 'resolver', 'taskQueue']);
+  if (unknown) throw invalid(`${unknown}.`);
   for (const [name, agent] of Object.entries(config.agents)) {
     if (typeof agent === 'function') continue;
     try {
@@ -35,7 +38,8 @@ export function defineConfig<Params = Record<string, Json>>(config: LonghaulConf
           'A "contextStore" holds one conversation. Make the agent a function that returns one for each sessionId.',
         );
       if (!('version' in agent)) new ConfiguredAgent(agent);
-      else if (!config.resolver) throw new Error('A definition needs a "resolver".');
+      else if (config.resolver) checkDefinition(agent);
+      else throw new Error('A definition needs a "resolver".');
     } catch (error) {
       throw invalid(`agent "${name}": ${messageOf(error)}`);
     }

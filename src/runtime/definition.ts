@@ -1,8 +1,9 @@
 import { LonghaulError } from '../core/errors.js';
 import type { MaybePromise } from '../core/json.js';
 import type { AgentSession } from '../core/messages.js';
+import { unknownOptionProblem } from '../core/options.js';
 import type { Provider, ProviderTool, RequestOptions } from '../core/provider.js';
-import { pickRequestOptions } from '../core/requests.js';
+import { pickRequestOptions, requestOptionsProblem } from '../core/requests.js';
 import { MCP, type MCPConfig } from '../tools/mcp/index.js';
 import type { Tool } from '../tools/tool.js';
 import type { AgentConfig } from './agent-config.js';
@@ -49,16 +50,38 @@ export interface SavedAgent {
   session: AgentSession;
 }
 
+const invalid = (problem: string) =>
+  new LonghaulError('INVALID_DEFINITION', `Cannot use this agent definition: ${problem}.`);
+
+const DEFINITION_FIELDS = [
+  'version',
+  'name',
+  'provider',
+  'model',
+  'system',
+  'request',
+  'tools',
+  'providerTools',
+  'mcps',
+];
+
+export function checkDefinition(definition: AgentDefinition): void {
+  if (definition?.version !== 1)
+    throw invalid(`its version is ${JSON.stringify(definition?.version)}, and only 1 is supported`);
+  const problem =
+    unknownOptionProblem(definition, DEFINITION_FIELDS) ?? requestOptionsProblem(definition.request ?? {});
+  if (problem) throw invalid(problem);
+}
+
 /** Joins a definition with the live objects that only the host can supply. */
 export async function createAgentConfig(
   definition: AgentDefinition,
   resolver: AgentDefinitionResolver,
 ): Promise<AgentConfig> {
-  const invalid = (problem: string) =>
-    new LonghaulError('INVALID_DEFINITION', `Cannot use this agent definition: ${problem}.`);
-  if (definition?.version !== 1)
-    throw invalid(`its version is ${JSON.stringify(definition?.version)}, and only 1 is supported`);
+  checkDefinition(definition);
   const resolved = await resolver(definition);
+  const unknown = unknownOptionProblem(resolved, ['provider', 'model', 'tools', 'providerTools', 'mcps']);
+  if (unknown) throw invalid(`in the resolver's answer, ${unknown}`);
   const model = definition.model ?? resolved.model;
   if (!model) throw invalid('neither it nor the resolver names a model');
   if (definition.tools?.length && !resolved.tools?.length)

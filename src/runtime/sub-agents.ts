@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { LonghaulError } from '../core/errors.js';
 import type { MaybePromise } from '../core/json.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import { Deferral, tool, type Tool } from '../tools/tool.js';
-import type { AgentConfig } from './agent-config.js';
+import { checkOptionNames, type AgentConfig } from './agent-config.js';
 import { Agent } from './agent.js';
 
 const TASK = z.object({
@@ -20,17 +21,27 @@ export interface AgentToolOptions<Schema extends z.ZodType> extends Pick<
   /** The default is `{ task }`. */
   schema?: Schema;
   /** Makes the sub-agent's message. The default is the task, or else the input as JSON. */
-  prompt?(input: z.output<Schema>): string;
+  prompt?(this: void, input: z.output<Schema>): string;
 }
 
 /** A tool whose every call is a session of its own, on a child workflow. Its answer is the result. */
-export function createAgentTool<Schema extends z.ZodType = typeof TASK>({
-  agent,
-  ...options
-}: AgentToolOptions<Schema>): Tool<Schema> {
+export function createAgentTool<Schema extends z.ZodType = typeof TASK>(given: AgentToolOptions<Schema>): Tool<Schema> {
+  refuseUnknownOptions('createAgentTool()', given, [
+    'name',
+    'description',
+    'agent',
+    'schema',
+    'prompt',
+    'guards',
+    'needsApproval',
+    'approvalTimeout',
+  ]);
+  const { agent, prompt, ...options } = given;
   if (!agent) throw new LonghaulError('INVALID_TOOL', `Tool "${options.name}": "agent" is missing.`);
+  // A mistake would otherwise show only when the model first calls the tool.
+  if (typeof agent === 'object' && !(agent instanceof Agent)) checkOptionNames(agent);
   const messageFor = (input: z.output<Schema>) =>
-    options.prompt?.(input) ?? (options.schema ? JSON.stringify(input) : (input as z.output<typeof TASK>).task);
+    prompt?.(input) ?? (options.schema ? JSON.stringify(input) : (input as z.output<typeof TASK>).task);
   return tool({
     ...options,
     schema: options.schema ?? (TASK as unknown as Schema),

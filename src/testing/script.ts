@@ -4,6 +4,7 @@ import { unlessAborted } from '../core/abort.js';
 import { messageOf } from '../core/errors.js';
 import { isRecord, type MaybePromise } from '../core/json.js';
 import type { FinishReason, Message } from '../core/messages.js';
+import { unknownOptionProblem } from '../core/options.js';
 import type { ToolSpec } from '../core/provider.js';
 import type { TokenCounts } from '../core/usage.js';
 
@@ -66,6 +67,19 @@ export type Beat =
   | { type: 'error'; error: ScriptedError & { message: string } }
   | { type: 'finish'; reason: FinishReason; usage: TokenCounts };
 
+const REPLY_FIELDS: (keyof ScriptedResponse)[] = [
+  'text',
+  'thinking',
+  'toolCalls',
+  'stopReason',
+  'usage',
+  'delayMs',
+  'error',
+  'cut',
+  'stall',
+  'wait',
+];
+
 /** A fault in the script is a 400, so that the test fails at once instead of retrying. */
 const scriptFault = (message: string): ScriptedResponse => ({ error: { status: 400, message } });
 
@@ -76,7 +90,9 @@ async function replyTo(script: Script, request: ScriptRequest, index: number): P
   try {
     const reply = typeof script === 'function' ? await script(request, index) : script[index];
     if (typeof reply === 'string') return { text: reply };
-    return isRecord(reply) ? reply : scriptFault(`The script gave no string or object for request ${index + 1}`);
+    if (!isRecord(reply)) return scriptFault(`The script gave no string or object for request ${index + 1}`);
+    const unknown = unknownOptionProblem(reply, REPLY_FIELDS);
+    return unknown ? scriptFault(`In the script's reply to request ${index + 1}, ${unknown}`) : reply;
   } catch (error) {
     return scriptFault(`The script threw: ${messageOf(error)}`);
   }

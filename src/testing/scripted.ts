@@ -1,3 +1,4 @@
+import { refuseUnknownOptions } from '../core/options.js';
 import type { ModelRequest, Provider, StreamEvent } from '../core/provider.js';
 import { classifyFailure } from '../providers/failures.js';
 import { play, type Script } from './script.js';
@@ -26,7 +27,9 @@ function recorded(request: ModelRequest): ModelRequest {
 }
 
 /** A provider that plays a script in this process. */
-export function scriptedProvider(script: Script, { record = true }: ScriptedProviderOptions = {}): ScriptedProvider {
+export function scriptedProvider(script: Script, options: ScriptedProviderOptions = {}): ScriptedProvider {
+  refuseUnknownOptions('scriptedProvider()', options, ['record']);
+  const { record = true } = options;
   const requests: ModelRequest[] = [];
   let count = 0;
   return {

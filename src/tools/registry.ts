@@ -1,4 +1,5 @@
 import { LonghaulError } from '../core/errors.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import type { ProviderTool } from '../core/provider.js';
 import { specOf, type Tool } from './tool.js';
 
@@ -26,6 +27,7 @@ export class ToolRegistry {
   }
 
   addProvider(tools: ProviderTool | readonly ProviderTool[]): void {
+    for (const tool of [tools].flat()) refuseUnknownOptions('A provider tool', tool, ['type', 'name', 'config']);
     this.#insert([tools].flat().map((tool) => ({ kind: 'provider', tool })));
   }
 

@@ -4,6 +4,7 @@ import { z } from 'zod';
 import { toMilliseconds, type Duration } from '../core/duration.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { Json, JsonSchema, MaybePromise } from '../core/json.js';
+import { unknownOptionProblem } from '../core/options.js';
 import type { ToolSpec } from '../core/provider.js';
 import type { Deferred } from '../core/steps.js';
 import type { Stats } from '../core/usage.js';
@@ -104,12 +105,44 @@ export function specOf(definition: Tool): ToolSpec {
   return spec;
 }
 
+const OPTION_NAMES: (keyof Tool)[] = [
+  'name',
+  'description',
+  'schema',
+  'inputSchema',
+  'execute',
+  'context',
+  'guards',
+  'concurrency',
+  'idempotent',
+  'timeout',
+  'retry',
+  'local',
+  'needsApproval',
+  'approvalTimeout',
+  'pinned',
+];
+
+/** The fields that built-in tools set. They are not suggested to users. */
+const INTERNAL_FIELDS: Partial<Tool> = { subAgent: undefined };
+
 function describe(definition: Tool): ToolSpec {
   const { name, description, schema } = definition;
   const invalid = (problem: string) => new LonghaulError('INVALID_TOOL', `Tool "${name}": ${problem}.`);
   if (typeof name !== 'string' || !NAME.test(name)) {
     throw invalid('the name must be 1 to 64 letters, digits, "_" or "-", starting with a letter or "_"');
   }
+  // The AI SDK's tools keep their zod schema, or a wrapper around JSON Schema, under that name.
+  if (definition.inputSchema && ['~standard', 'jsonSchema'].some((key) => key in definition.inputSchema!))
+    throw invalid('"inputSchema" must be plain JSON Schema. Pass a zod schema as "schema"');
+  const unknown =
+    unknownOptionProblem({ ...definition, ...INTERNAL_FIELDS }, OPTION_NAMES) ??
+    unknownOptionProblem(definition.retry ?? {}, ['maxAttempts']);
+  if (unknown) throw invalid(unknown);
+  if (typeof schema?.safeParseAsync !== 'function')
+    throw invalid('"schema" must be a zod 4 schema, such as z.object({})');
+  if (!['undefined', 'boolean', 'function'].includes(typeof definition.needsApproval))
+    throw invalid('"needsApproval" must be true, false or a function');
   if (typeof description !== 'string') throw invalid('"description" must be a string');
   if (typeof definition.execute !== 'function') throw invalid('"execute" must be a function');
   timeoutOf(definition);

@@ -1,6 +1,7 @@
-import type { CompactionConfig } from '../compaction.js';
+import { TRIGGER_NAMES, type CompactionConfig } from '../compaction.js';
 import { LonghaulError } from '../errors.js';
 import { isRecord } from '../json.js';
+import { unknownOptionProblem } from '../options.js';
 import type { Provider } from '../provider.js';
 
 export interface PromptCompactorOptions {
@@ -28,7 +29,6 @@ const integerFrom = (least: number): Rule => [
   `an integer of at least ${least}`,
   (value) => Number.isSafeInteger(value) && (value as number) >= least,
 ];
-const isTrigger = ([name, on]: [string, unknown]) => Object.hasOwn(DEFAULT_TRIGGERS, name) && typeof on === 'boolean';
 
 const RULES: Record<keyof PromptCompactorOptions, Rule> = {
   provider: ['a provider, such as anthropic()', (value) => isRecord(value) && typeof value.stream === 'function'],
@@ -38,17 +38,19 @@ const RULES: Record<keyof PromptCompactorOptions, Rule> = {
   targetTokens: integerFrom(1),
   recentUserMessages: integerFrom(0),
   triggers: [
-    `an object that sets any of ${Object.keys(DEFAULT_TRIGGERS).join(', ')} to true or false`,
-    (value) => isRecord(value) && Object.entries(value).every(isTrigger),
+    `an object that sets any of ${TRIGGER_NAMES.join(', ')} to true or false`,
+    (value) => isRecord(value) && Object.values(value).every((on) => typeof on === 'boolean'),
   ],
 };
 
 export function checkOptions(options: unknown): void {
   const invalid = (problem: string) => new LonghaulError('INVALID_CONFIG', `promptCompactor: ${problem}.`);
   if (!isRecord(options)) throw invalid('the options must be an object');
-  for (const [name, value] of Object.entries(options)) {
-    if (!Object.hasOwn(RULES, name)) throw invalid(`"${name}" is not one of ${Object.keys(RULES).join(', ')}`);
-    const [expected, accepts] = RULES[name as keyof typeof RULES];
-    if (value !== undefined && !accepts(value)) throw invalid(`${name} must be ${expected}`);
+  const unknown =
+    unknownOptionProblem(options, Object.keys(RULES)) ??
+    (isRecord(options.triggers) && unknownOptionProblem(options.triggers, TRIGGER_NAMES));
+  if (unknown) throw invalid(unknown);
+  for (const [name, [expected, accepts]] of Object.entries(RULES)) {
+    if (options[name] !== undefined && !accepts(options[name])) throw invalid(`${name} must be ${expected}`);
   }
 }

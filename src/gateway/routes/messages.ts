@@ -5,7 +5,7 @@ import { WorkflowLink } from '../../client/workflow-link.js';
 import { toMilliseconds } from '../../core/duration.js';
 import { LonghaulError } from '../../core/errors.js';
 import { fingerprint } from '../../core/json.js';
-import { idProblem } from '../../core/limits.js';
+import { checkId, idProblem } from '../../core/limits.js';
 import type { OperationList } from '../../core/protocol.js';
 import { parseSend } from '../../core/requests.js';
 import { invalidRequest } from '../errors.js';
@@ -88,6 +88,7 @@ export const messageRoutes = [
     async handle(call) {
       const { holds, request, sessionId, query } = call;
       const [session, id] = [await existingSession(call), call.path.sendId!];
+      checkId('The id of a send', id);
       if ((await progressOf(call, id)) === 'finished') return session.result(id);
       if (query.wait !== 'true') return Response.json({ id, pending: true }, { status: 202 });
       return holds.during(sessionId, request, (signal) => session.result(id, { signal }));

@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { toMilliseconds, type Duration } from '../../core/duration.js';
 import { LonghaulError } from '../../core/errors.js';
+import { refuseUnknownOptions } from '../../core/options.js';
 import type { Tool, ToolContext } from '../tool.js';
 import { listTool, searchTool } from './find.js';
 import { readTool } from './read.js';
@@ -26,6 +27,7 @@ export interface WorkspaceOptions {
 
 /** The tools `read`, `write`, `edit`, `list`, `search` and `shell`, for one folder. */
 export function workspaceTools(options: WorkspaceOptions): Tool[] {
+  refuseUnknownOptions('workspaceTools()', options, ['root', 'shell', 'env']);
   const { root: given, shell = true, env = {} } = { ...options };
   const path = given instanceof URL ? fileURLToPath(given) : given;
   if (typeof path !== 'string' || !path) {
@@ -37,7 +39,9 @@ export function workspaceTools(options: WorkspaceOptions): Tool[] {
     if (process.platform === 'win32') {
       throw new LonghaulError('INVALID_OPTION', 'The shell tool needs a POSIX system. Use WSL, or set "shell: false".');
     }
-    const { needsApproval = true, timeout = '10m' } = shell === true ? {} : shell;
+    const shellOptions = shell === true ? {} : shell;
+    refuseUnknownOptions('workspaceTools(): "shell"', shellOptions, ['needsApproval', 'timeout']);
+    const { needsApproval = true, timeout = '10m' } = shellOptions;
     tools.push({ ...shellTool(root, env, toMilliseconds(timeout, 'The timeout of the shell tool')), needsApproval });
   }
   return tools.map((definition) => ({ ...definition, pinned: true }));
