@@ -16,25 +16,25 @@ import {
   type TextPart,
   type UserContent,
 } from '../core/messages.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import { oneLine } from '../core/text.js';
+import { MODEL_IMAGE_TYPES, typeOfBytes } from './file-types.js';
 
 const MAX_FILE_BYTES = 20 * 1024 * 1024;
 const RESOLVES_IN_FLIGHT = 8;
 
-/** The binary types that models read. */
-const BINARY_KINDS = new Map<string, FileInfo['kind']>([
-  ['image/png', 'image'],
-  ['image/jpeg', 'image'],
-  ['image/gif', 'image'],
-  ['image/webp', 'image'],
-  ['application/pdf', 'document'],
-]);
 const TEXT_TYPE = /^text\/|^application\/(json|xml|yaml|toml|sql)$|^image\/svg\+xml$/;
 
 export type LoadFileOptions = Partial<Pick<FileInfo, 'kind' | 'name' | 'mimeType'>>;
 
-/** Reads a local file: a PNG, JPEG, GIF or WebP image, a PDF, or UTF-8 text under any other extension. */
+function kindOf(mimeType: string): FileInfo['kind'] {
+  if (mimeType === 'application/pdf') return 'document';
+  return [...MODEL_IMAGE_TYPES, 'image/tiff', 'image/avif'].includes(mimeType) ? 'image' : 'text';
+}
+
+/** Reads a local image, PDF or UTF-8 text. Its first bytes decide the type, and its extension only if they do not. */
 export async function loadFile(path: string | URL, options: LoadFileOptions = {}): Promise<FileInfo> {
+  refuseUnknownOptions('loadFile()', options, ['kind', 'name', 'mimeType']);
   const location = path instanceof URL && path.protocol === 'file:' ? fileURLToPath(path) : String(path);
   try {
     const stats = await stat(location);
@@ -42,8 +42,8 @@ export async function loadFile(path: string | URL, options: LoadFileOptions = {}
     if (stats.size > MAX_FILE_BYTES) throw new Error(`it has ${stats.size} bytes, above the limit of 20 MiB`);
     const bytes = await readFile(location);
 
-    const type = options.mimeType ?? mime.getType(location) ?? 'application/octet-stream';
-    const { name = basename(location), kind = BINARY_KINDS.get(type) ?? 'text' } = options;
+    const type = options.mimeType ?? typeOfBytes(bytes) ?? mime.getType(location) ?? 'application/octet-stream';
+    const { name = basename(location), kind = kindOf(type) } = options;
     const file = { kind, name, size: bytes.length };
     if (kind === 'text') {
       // Source code often has an extension that is registered for something else: .ts is video.

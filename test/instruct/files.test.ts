@@ -39,6 +39,19 @@ test('options stand in for a missing extension', async () => {
   expect(file).toMatchObject({ kind: 'image', name: 'Chart', mimeType: 'image/png' });
 });
 
+test('the first bytes of a file count for more than its extension', async () => {
+  const jpeg = Buffer.from('ffd8ffe000', 'hex');
+  for (const name of ['photo.png', 'photo', 'photo.txt']) {
+    expect(await loadFile(written(name, jpeg))).toMatchObject({ kind: 'image', mimeType: 'image/jpeg' });
+  }
+  expect(await loadFile(written('scan', 'II*\0'))).toMatchObject({ kind: 'image', mimeType: 'image/tiff' });
+  expect(await loadFile(written('formats.md', 'GIF89a is from 1989.'))).toMatchObject({ kind: 'text' });
+});
+
+test('a misspelt option is refused', async () => {
+  await expect(loadFile(written('a', 'a'), { mimetype: 'a/b' } as any)).rejects.toThrow('did you mean "mimeType"');
+});
+
 test('a file may have 20 MiB and no more', async () => {
   const size = 20 * 2 ** 20;
   expect((await loadFile(written('big.pdf', Buffer.alloc(size)))).size).toBe(size);

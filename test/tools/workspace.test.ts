@@ -148,6 +148,11 @@ describe('read', () => {
     expect(await w.read({ path: 'text.png' })).toBe('1\thi');
     expect(await w.read({ path: 'a.bin' })).toMatch(/binary file.* 9 bytes/);
   });
+
+  test('gives an image that is too heavy for a model, since it is scaled later', async () => {
+    const w = workspace({ a: Buffer.concat([Buffer.from('ffd8ff', 'hex'), Buffer.alloc(6e6)]) });
+    expect((await w.read({ path: 'a' }))[0].file).toMatchObject({ mimeType: 'image/jpeg', size: 6e6 + 3 });
+  });
 });
 
 describe('write and edit', () => {

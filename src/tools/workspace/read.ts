@@ -1,19 +1,9 @@
 import type { FileHandle } from 'node:fs/promises';
 import { z } from 'zod';
+import { typeOfBytes } from '../file-types.js';
 import { loadFile } from '../files.js';
 import { tool } from '../tool.js';
 import { Folder, looksBinary, pathSchema, RESULT_LENGTH } from './folder.js';
-
-// A provider rejects the whole conversation over one file that is mislabelled or too large, so the name is not trusted.
-const SIGNATURES: [mimeType: string, start: RegExp][] = [
-  ['image/png', /^\x89PNG\r\n/],
-  ['image/jpeg', /^\xff\xd8\xff/],
-  ['image/gif', /^GIF8[79]a/],
-  ['image/webp', /^RIFF.{4}WEBP/s],
-  ['application/pdf', /^%PDF-/],
-];
-/** 5 MiB as base64. */
-const MAX_IMAGE_BYTES = 3.75 * 1024 * 1024;
 
 const schema = z.object({
   path: pathSchema,
@@ -36,13 +26,7 @@ export const readTool = (root: string) =>
         const { buffer, bytesRead } = await file.read({ position: 0 });
         const start = buffer.subarray(0, bytesRead);
         const name = JSON.stringify(input.path);
-        const [mimeType] = SIGNATURES.find(([, signature]) => signature.test(start.toString('latin1', 0, 12))) ?? [];
-        if (mimeType?.startsWith('image/') && size > MAX_IMAGE_BYTES) {
-          throw new Error(
-            `${name} has ${size} bytes, above the limit of ${MAX_IMAGE_BYTES} for an image. Scale it down.`,
-          );
-        }
-        if (mimeType) return [{ type: 'file', file: await loadFile(location, { mimeType }) }];
+        if (typeOfBytes(start)) return [{ type: 'file', file: await loadFile(location) }];
         if (looksBinary(start)) return `[${name} is a binary file, or text that is not UTF-8, of ${size} bytes.]`;
         const page = await readPage(file, input, signal);
         return page.includes('\uFFFD') ? `${page}\n[\uFFFD may stand for bytes that are not UTF-8.]` : page;
