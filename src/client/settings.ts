@@ -1,4 +1,7 @@
 import { resolve } from 'node:path';
+import { refuseUnknownOptions } from '../core/options.js';
+import { protectOwnData } from '../core/own-data.js';
+import { keepUrlPassword } from '../core/secrets.js';
 
 /** Where sessions run and are stored. Each field defaults to its environment variable. */
 export interface RuntimeOptions {
@@ -22,10 +25,19 @@ export interface Settings extends RuntimeOptions {
   taskQueue: string;
 }
 
+/** Every runtime and client passes through here, so this is also where the tools learn what to keep from the model. */
 export function readSettings(options: RuntimeOptions = {}): Settings {
+  refuseUnknownOptions('The runtime options', options, [
+    'home',
+    'address',
+    'namespace',
+    'taskQueue',
+    'store',
+    'encryptionKey',
+  ]);
   const env = (name: string) => process.env[name]?.trim() || undefined;
   const address = options.address ?? env('TEMPORAL_ADDRESS');
-  return {
+  const settings = {
     home: resolve(options.home ?? env('LONGHAUL_HOME') ?? '.longhaul'),
     address,
     // The embedded server has one namespace, whatever the shell is set up for.
@@ -34,4 +46,9 @@ export function readSettings(options: RuntimeOptions = {}): Settings {
     store: options.store ?? env('LONGHAUL_STORE'),
     encryptionKey: options.encryptionKey ?? env('LONGHAUL_ENCRYPTION_KEY'),
   };
+  const { home, store } = settings;
+  protectOwnData(home);
+  if (store?.includes('://')) keepUrlPassword(store);
+  else if (store && store !== ':memory:') protectOwnData(resolve(store));
+  return settings;
 }

@@ -3,23 +3,18 @@ import { FinalFailure } from '../activities/context.js';
 import { unlessLate } from '../core/abort.js';
 import { LonghaulError } from '../core/errors.js';
 import type { SessionRef } from '../core/journal.js';
-import { canonicalJson } from '../core/json.js';
 import { promptCompactor } from '../core/prompt-compactor.js';
-import { MCP } from '../tools/mcp/index.js';
 import type { AgentConfig } from './agent-config.js';
 import type { LonghaulConfig } from './config.js';
 import { ConfiguredAgent } from './configured-agent.js';
 import { createAgentConfig, type AgentDefinition } from './definition.js';
+import { McpConnections, type SessionStates } from './mcp-connections.js';
 
 const MAX_SESSIONS = 5000;
 const SESSION_TTL_MS = 30 * 60 * 1000;
 const BUILD_TIMEOUT_MS = 60_000;
-const MAX_CONNECTIONS = 500;
-const CONNECTION_TTL_MS = 2 * 60 * 60 * 1000;
 
-const connectionKey = (mcp: MCP, session: SessionRef) => canonicalJson([mcp.config, session.params]);
-
-/** The agents of a config file. Each session gets its own registry, and each tenant its own MCP connections. */
+/** The agents of a config file. Each session gets its own registry and its own MCP connections. */
 export class NamedAgents {
   readonly #config: LonghaulConfig;
   readonly #sessions = new LRUCache<string, Promise<ConfiguredAgent>>({
@@ -27,41 +22,35 @@ export class NamedAgents {
     ttl: SESSION_TTL_MS,
     updateAgeOnGet: true,
   });
-  readonly #connections = new LRUCache<string, MCP>({
-    max: MAX_CONNECTIONS,
-    ttl: CONNECTION_TTL_MS,
-    ttlAutopurge: true,
-    updateAgeOnGet: true,
-    dispose: (mcp) => void mcp.closeWhenIdle().catch(() => {}),
-  });
+  readonly #connections = new McpConnections();
 
   constructor(config: LonghaulConfig) {
     this.#config = config;
   }
 
-  async find(session: SessionRef): Promise<ConfiguredAgent> {
+  async find(session: SessionRef, states?: SessionStates): Promise<ConfiguredAgent> {
     const key = session.incarnation;
     let building = this.#sessions.get(key);
     if (!building) {
-      this.#sessions.set(key, (building = this.#build(session)));
+      this.#sessions.set(key, (building = this.#build(session, states)));
       building.catch(() => this.#sessions.delete(key));
     }
     const agent = await building;
-    if ([...agent.mcps.keys()].every((mcp) => this.#connections.get(connectionKey(mcp, session)) === mcp)) return agent;
+    if ([...agent.mcps.keys()].every((mcp) => this.#connections.use(mcp, session, states))) return agent;
     this.#sessions.delete(key);
-    return this.find(session);
+    return this.find(session, states);
   }
 
   async close(): Promise<void> {
-    await Promise.allSettled([...this.#connections.values()].map((mcp) => mcp.close()));
+    await this.#connections.close();
   }
 
-  async #build(session: SessionRef): Promise<ConfiguredAgent> {
+  async #build(session: SessionRef, states?: SessionStates): Promise<ConfiguredAgent> {
     const late = `The function of agent "${session.agent}" did not return within ${BUILD_TIMEOUT_MS / 1000} s.`;
     try {
       const config = await unlessLate(BUILD_TIMEOUT_MS, late, this.#configFor(session));
       const root = new ConfiguredAgent({ name: session.agent, compaction: promptCompactor(), ...config }, (mcp) =>
-        this.#connect(mcp, session),
+        this.#connections.clientFor(mcp, session, states),
       );
       return await root.below(session.via?.tools ?? []);
     } catch (error) {
@@ -98,11 +87,5 @@ export class NamedAgents {
       return { ...resolved, mcps: resolved.mcps ?? [], providerTools: resolved.providerTools ?? [] };
     });
     return { ...config, providerOptions: undefined };
-  }
-
-  #connect(mcp: MCP, session: SessionRef): MCP {
-    const key = connectionKey(mcp, session);
-    if (!this.#connections.has(key)) this.#connections.set(key, new MCP(mcp.config));
-    return this.#connections.get(key)!;
   }
 }

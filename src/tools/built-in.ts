@@ -1,10 +1,13 @@
 import { z } from 'zod';
 import { toMilliseconds, type Duration } from '../core/duration.js';
+import { refuseUnknownOptions } from '../core/options.js';
 import { ASK_USER } from '../core/protocol.js';
 import { Deferral, tool, type Tool } from './tool.js';
 
 /** Lets the agent wait, for days if need be, holding no worker. A stop or a steer wakes it early. */
-export function sleep({ max = '30d' }: { max?: Duration } = {}): Tool {
+export function sleep(options: { max?: Duration } = {}): Tool {
+  refuseUnknownOptions('sleep()', options, ['max']);
+  const { max = '30d' } = options;
   const longest = toMilliseconds(max, '"max"') / 1000;
   return tool({
     name: 'sleep',
@@ -16,7 +19,8 @@ export function sleep({ max = '30d' }: { max?: Duration } = {}): Tool {
 }
 
 /** Lets the agent ask a question. It is pending like an approval, and the `reason` of `approve()` is the answer. */
-export function askUser({ timeout }: { timeout?: Duration } = {}): Tool {
+export function askUser(options: { timeout?: Duration } = {}): Tool {
+  refuseUnknownOptions('askUser()', options, ['timeout']);
   const question = z.object({
     question: z.string(),
     choices: z.array(z.string()).optional().describe('Answers to pick from'),
@@ -27,7 +31,7 @@ export function askUser({ timeout }: { timeout?: Duration } = {}): Tool {
     inputSchema: z.toJSONSchema(question),
     schema: question.partial().extend({ answer: z.string().optional() }),
     needsApproval: true,
-    approvalTimeout: timeout,
+    approvalTimeout: options.timeout,
     idempotent: true,
     // An `answer` in the input counts only if a person put it there.
     execute: ({ answer }, { approval }) =>

@@ -1,10 +1,11 @@
 import { LIMITS } from '../core/limits.js';
 import { isUserContent, type ToolError, type UserContent } from '../core/messages.js';
-import { redact } from '../core/secrets.js';
+import { redactResult } from '../core/secrets.js';
 import { shorten } from '../core/text.js';
+import { resultToJson } from './result-json.js';
 
 // Providers reject a request that holds half of a surrogate pair.
-const cleanText = (text: string): string => redact(text).toWellFormed();
+const cleanText = (text: string): string => redactResult(text).toWellFormed();
 
 export const cleanNote = (text: string): string => shorten(cleanText(text), LIMITS.toolNote);
 
@@ -12,12 +13,10 @@ export const toolError = (type: string, message: string): { error: ToolError } =
   error: { type, message: cleanNote(message) },
 });
 
-const withBigInts = (_key: string, value: unknown) => (typeof value === 'bigint' ? value.toString() : value);
-
 /** Turns what a tool returned into what the model reads. Throws if that cannot be done. */
 export function toContent(value: unknown): UserContent {
   const isParts = Array.isArray(value) && value.length > 0 && isUserContent(value);
-  const text = typeof value === 'string' ? value : (JSON.stringify(value, withBigInts) ?? '');
+  const text = typeof value === 'string' ? value : resultToJson(value);
   if (text.length > LIMITS.toolResult) {
     throw new RangeError(`it has ${text.length} characters, above the limit of ${LIMITS.toolResult}`);
   }

@@ -77,18 +77,19 @@ test('server-filesystem writes and reads, under its own name and with its own hi
 test('a child inherits no provider key, and only the credentials in its env are hidden', async () => {
   vi.stubEnv('ANTHROPIC_API_KEY', 'inherited-key');
   onTestFinished(() => void vi.unstubAllEnvs());
-  const env = {
-    SERVICE: 'opaque-marker-1',
+  const hidden = {
+    SERVICE: 'f3a9c1d27be84f60a5c3',
     API_KEY: '/opaque-marker-2',
-    DATA: '/srv/data/files',
-    NODE_ENV: 'production',
+    PGPASSWORD: 'postgres',
   };
+  const shown = { DATA: '/srv/data/files', STAGE: 'production', PGUSER: 'postgres', PROJECT: 'acme-billing-prod-4711' };
+  const env = { ...hidden, ...shown };
   const { results } = await play(
     [client({ ...stdio(referenceServer('everything')), name: 'all', env })],
     [call('all_get-env')],
   );
   const seen = JSON.parse(results[0].content);
-  expect(seen).toMatchObject({ ...env, SERVICE: '[redacted]', API_KEY: '[redacted]' });
+  expect(seen).toMatchObject({ ...shown, SERVICE: '[redacted]', API_KEY: '[redacted]', PGPASSWORD: '[redacted]' });
   expect(seen).not.toHaveProperty('ANTHROPIC_API_KEY');
 });
 

@@ -14,6 +14,29 @@ test('a bad configuration is refused at once, by field', () => {
   expect(() => new MCP({ ...stdio(), env: { TOKEN: undefined as any } })).toThrow(/env\.TOKEN/);
 });
 
+test('an option that the transport does not have is refused, with the nearest that it has', () => {
+  const http = { transport: 'http', url: 'http://127.0.0.1/mcp' };
+  expect(() => new MCP({ ...http, header: {} } as any)).toThrow('"header" is not an option (did you mean "headers"?)');
+  expect(() => new MCP({ ...http, env: {} } as any)).toThrow('"env" is not an option');
+  expect(() => new MCP({ ...stdio(), share: true } as any)).toThrow('did you mean "shared"?');
+  expect(() => new MCP({ transprot: 'stdio' } as any)).toThrow('did you mean "transport"?');
+  expect(() => new MCP({ ...stdio(), shared: 'no' } as any)).toThrow('at shared');
+});
+
+test('a weak credential is hidden in errors about its own connection, and nowhere in a result', async () => {
+  const headers = { 'X-Api-Key': 'swordfish' };
+  const refuse = (response) => response.writeHead(401).end('swordfish is wrong');
+  const refusing = await faultyServer([], (_message, response) => refuse(response));
+  await expect(client({ ...refusing.config, headers }).connect()).rejects.toThrow('[redacted] is wrong');
+  const { config } = await faultyServer([
+    { name: 'refuse', run: refuse },
+    { name: 'menu', run: () => says('Grilled swordfish. {"x-api-key":"swordfish"}') },
+  ]);
+  const mcp = client({ ...config, headers });
+  await expect(run(mcp, 'faulty_refuse')).rejects.toThrow('[redacted] is wrong');
+  expect(await run(mcp, 'faulty_menu')).toBe('Grilled swordfish. {"x-api-key":"[redacted]"}');
+});
+
 test('every page is listed once, and again only when the server says that its list changed', async () => {
   const tools = [{ name: 'c' }, { name: 'b' }];
   const server = await faultyServer(tools);

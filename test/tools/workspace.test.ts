@@ -1,7 +1,8 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
-import { workspaceTools } from 'longhaul';
+import { Agent, anthropic, workspaceTools } from 'longhaul';
+import { connect } from 'longhaul/client';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { call, resultsOf, scratch, scripted, startProgram, until } from '../support/harness.js';
 
@@ -84,6 +85,18 @@ describe('confinement', () => {
       for (const use of everyUse(w, path)) await expect(use()).rejects.toThrow(/hold secrets|own data/);
     }
     expect(await w.search({ pattern: 'secret' })).toBe('.env.example:1:secret');
+  });
+
+  test('a data folder or store that is set in code is refused too, with its side files', async () => {
+    const hidden = ['state/store.db', 'db/a.sqlite', 'db/a.sqlite-wal', 'other/lock', 'b.db-journal'];
+    const w = workspace(Object.fromEntries([...hidden, 'db/notes'].map((path) => [path, 'secret'])));
+    fs.symlinkSync('root/db', w.at('../link'));
+    new Agent({ provider: anthropic(), model: 'm', runtime: { home: w.at('state'), store: w.at('../link/a.sqlite') } });
+    await connect({ home: w.at('other'), store: w.at('b.db') }).close();
+    for (const path of [...hidden, 'b.db']) {
+      for (const use of everyUse(w, path)) await expect(use()).rejects.toThrow('own data');
+    }
+    expect(await w.search({ pattern: 'secret' })).toBe('db/notes:1:secret');
   });
 
   test('.git and the config can be read but not changed', async () => {
@@ -195,6 +208,41 @@ describe('write and edit', () => {
     fs.symlinkSync('a', w.at('b'));
     await Promise.all(marks.map((oldText, n) => w.edit({ path: 'ab'[n % 2], oldText, newText: '.' })));
     expect(w.text('a')).toBe('.'.repeat(20));
+  });
+});
+
+describe('a credential that the model reads as [redacted]', () => {
+  const [first, second] = ['sk-ant-Zk3vQ9xT1mWp7LcR2bYd', 'sk-ant-Hn8sJ4uE6aGf0VqK5tXo'];
+  for (const apiKey of [first, second]) anthropic({ apiKey });
+  const config = `a:\r\n  key: ${first}\r\nb:\r\n  key: ${second}\r\nnote: [redacted]\r\n`;
+
+  test('stays in a file that is written back, or edited around it', async () => {
+    const w = workspace({ config });
+    await w.write({ path: 'config', content: 'x:\n    key: [redacted]\ny:\n    key: [redacted]\n# [redacted]\n' });
+    await w.edit({ path: 'config', oldText: 'y:\n    key: [redacted]', newText: 'z:\n  key: [redacted]' });
+    expect(w.text('config')).toBe(`x:\n    key: ${first}\nz:\n  key: ${second}\n# [redacted]\n`);
+  });
+
+  test('is never overwritten with the mark, moved to another line or swapped for another', async () => {
+    const w = workspace({ 'my config': config });
+    const path = 'my config';
+    for (const change of [
+      () => w.write({ path, content: '{"a":"[redacted]","b":"[redacted]"}' }),
+      () => w.write({ path, content: 'b:\n  key: [redacted]\n' }),
+      () => w.edit({ path, oldText: 'a:\n  key: [redacted]', newText: 'a:\n  url: /?k=[redacted]' }),
+      () => w.shell({ command: `echo 'key: [redacted]' > "my config"` }),
+    ]) {
+      await expect(change()).rejects.toThrow('stands for a credential');
+    }
+    expect(w.text(path)).toBe(config);
+  });
+
+  test('can be removed on purpose, and the mark is ordinary text in other files', async () => {
+    const w = workspace({ config: `key: ${first}`, notes: 'old' });
+    await w.edit({ path: 'config', oldText: '[redacted]', newText: '$KEY' });
+    await w.write({ path: 'notes', content: 'Name: [redacted]\n' });
+    await w.shell({ command: 'echo "[redacted]" >> notes' });
+    expect([w.text('config'), w.text('notes')]).toEqual(['key: $KEY', 'Name: [redacted]\n[redacted]\n']);
   });
 });
 

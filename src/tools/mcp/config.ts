@@ -1,14 +1,19 @@
-import { isAbsolute } from 'node:path';
 import { z } from 'zod';
 import { toMilliseconds, type Duration } from '../../core/duration.js';
 import { LonghaulError } from '../../core/errors.js';
-import { keepSecret } from '../../core/secrets.js';
+import { isRecord } from '../../core/json.js';
+import { unknownOptionProblem } from '../../core/options.js';
 
 interface CommonConfig {
   /** The prefix of the tools' names. The default is the name that the server gives itself. */
   name?: string;
   /** For the handshake, and again for the list of tools. The default is 30 seconds. */
   connectTimeout?: Duration;
+  /**
+   * Lets a named agent's sessions with equal `params` use one connection, and so see each other's state on the server.
+   * By default each session has its own.
+   */
+  shared?: boolean;
 }
 
 export interface StdioConfig extends CommonConfig {
@@ -34,47 +39,38 @@ export const LONGEST_WAIT_MS = 2 ** 31 - 1;
 export const connectTimeoutOf = ({ connectTimeout = 30_000 }: MCPConfig): number =>
   Math.min(Math.ceil(toMilliseconds(connectTimeout, 'The "connectTimeout" of an MCP server')), LONGEST_WAIT_MS);
 
-const name = z.string().min(1).optional();
+const common = {
+  name: z.string().min(1).optional(),
+  connectTimeout: z.unknown().optional(),
+  shared: z.boolean().optional(),
+};
 const values = z.record(z.string(), z.string()).optional();
-const schema = z.discriminatedUnion('transport', [
-  z.object({
-    transport: z.literal('stdio'),
-    name,
-    command: z.string().min(1),
-    args: z.array(z.string()).optional(),
-    env: values,
-    cwd: z.string().optional(),
-  }),
-  z.object({ transport: z.literal('http'), name, url: z.url({ protocol: /^https?$/ }), headers: values }),
-]);
+const stdio = z.object({
+  transport: z.literal('stdio'),
+  ...common,
+  command: z.string().min(1),
+  args: z.array(z.string()).optional(),
+  env: values,
+  cwd: z.string().optional(),
+});
+const http = z.object({
+  transport: z.literal('http'),
+  ...common,
+  url: z.url({ protocol: /^https?$/ }),
+  headers: values,
+});
+const schema = z.discriminatedUnion('transport', [stdio, http]);
+
+function unknownOptionOf(config: MCPConfig): string | undefined {
+  const ofTransport = schema.options.filter(({ shape }) => shape.transport.value === config.transport);
+  const known = (ofTransport.length ? ofTransport : schema.options).flatMap(({ shape }) => Object.keys(shape));
+  return unknownOptionProblem(config, [...new Set(known)]);
+}
 
 export function checkConfig(config: MCPConfig): void {
+  const unknown = isRecord(config) && unknownOptionOf(config);
+  if (unknown) throw new LonghaulError('INVALID_MCP', `Invalid MCP configuration: ${unknown}.`);
   const { error } = schema.safeParse(config);
   if (error) throw new LonghaulError('INVALID_MCP', `Invalid MCP configuration:\n${z.prettifyError(error)}`);
   connectTimeoutOf(config);
-}
-
-const SECRET_NAME = /key|token|secret|pass|auth|credential|cookie|signature/i;
-const HARMLESS_NAME =
-  /(^|[_-])(path|dir|root|home|file|env|level|mode|lang|locale|tz|region|host|port|version|accept|type|agent)$/i;
-const BARE_ORIGIN = /^https?:\/\/[\w.:-]+\/?$/;
-
-const isHarmless = (key: string, value: string) =>
-  !SECRET_NAME.test(key) && (HARMLESS_NAME.test(key) || isAbsolute(value) || BARE_ORIGIN.test(value));
-
-function keepUrlSecrets(text: string): void {
-  const url = URL.parse(text);
-  keepSecret(url?.password);
-  for (const [key, value] of url?.searchParams ?? []) if (SECRET_NAME.test(key)) keepSecret(value);
-}
-
-/** A value counts as a credential unless it plainly is not one: hiding a path would garble the tools' results. */
-export function keepSecretsOf(config: MCPConfig): void {
-  if (config.transport === 'http') keepUrlSecrets(config.url);
-  for (const [key, value] of Object.entries((config.transport === 'http' ? config.headers : config.env) ?? {})) {
-    if (isHarmless(key, value)) continue;
-    keepSecret(value);
-    keepSecret(/^\w+ +(\S+)$/.exec(value.trim())?.[1]);
-    keepUrlSecrets(value);
-  }
 }

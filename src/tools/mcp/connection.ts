@@ -12,7 +12,7 @@ import {
 import { messageOf } from '../../core/errors.js';
 import type { ToolContext } from '../tool.js';
 import { connectTimeoutOf, LONGEST_WAIT_MS, type MCPConfig } from './config.js';
-import { AnswerLost, NotDelivered } from './failures.js';
+import { AnswerLost, NotDelivered, Refused } from './failures.js';
 import { HttpTransport, STREAM_ENDED } from './http.js';
 import { ChildTransport } from './stdio.js';
 
@@ -136,7 +136,7 @@ export class Connection {
       // The protocol says 404 for an unknown session, but many servers, the reference one too, say 400.
       const expired = error.status === 404 || (error.status === 400 && /session|not initialized/i.test(error.message));
       if (expired) return new NotDelivered(message);
-      return error.status < 500 ? new Error(message) : new AnswerLost(message);
+      return error.status < 500 ? new Refused(message) : new AnswerLost(message);
     }
     if (error instanceof ProtocolError && error.code !== STREAM_ENDED) return error;
     if (error instanceof SdkError && error.code === SdkErrorCode.InvalidResult) return error;

@@ -3,3 +3,6 @@ export class NotDelivered extends Error {}
 
 /** The request may have reached the server, and no answer will come. */
 export class AnswerLost extends Error {}
+
+/** The server turned the request down with an HTTP status, before any tool saw it. */
+export class Refused extends Error {}

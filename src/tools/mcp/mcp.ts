@@ -3,13 +3,14 @@ import type { Tool as ServerTool } from '@modelcontextprotocol/client';
 import { z } from 'zod';
 import { LonghaulError, messageOf, RetryableToolError } from '../../core/errors.js';
 import type { JsonSchema } from '../../core/json.js';
-import { redact } from '../../core/secrets.js';
+import { redactResult } from '../../core/secrets.js';
 import { oneLine } from '../../core/text.js';
 import type { Tool, ToolContext } from '../tool.js';
-import { checkConfig, keepSecretsOf, LONGEST_WAIT_MS, type MCPConfig } from './config.js';
+import { checkConfig, LONGEST_WAIT_MS, type MCPConfig } from './config.js';
 import type { Connection } from './connection.js';
 import { readResult } from './content.js';
-import { AnswerLost, NotDelivered } from './failures.js';
+import { Credentials } from './credentials.js';
+import { AnswerLost, NotDelivered, Refused } from './failures.js';
 import { toolName } from './names.js';
 
 const FIRST_RETRY_MS = 500;
@@ -24,9 +25,10 @@ function awaited<T>(work: Promise<T>): Promise<T> {
   return work.finally(() => clearInterval(hold));
 }
 
-/** A client of one MCP server. It has one connection, which all sessions share. */
+/** A client of one MCP server. It has one connection. A worker makes a copy of it for each session of a named agent. */
 export class MCP {
   readonly config: MCPConfig;
+  readonly #credentials: Credentials;
   #name?: string;
   #lifetime = new AbortController();
   #connection?: Connection;
@@ -35,11 +37,12 @@ export class MCP {
   #listed?: Map<string, { definition: ServerTool; tool: Tool }>;
   readonly #calls = new Set<Promise<unknown>>();
   #stale = true;
+  #wasCalled = false;
   #outage?: { error: LonghaulError; delay: number; retry: NodeJS.Timeout };
 
   constructor(config: MCPConfig) {
     checkConfig(config);
-    keepSecretsOf(config);
+    this.#credentials = new Credentials(config);
     this.config = config;
     this.#name = config.name;
   }
@@ -51,6 +54,11 @@ export class MCP {
 
   get connected(): boolean {
     return this.#connection?.alive ?? false;
+  }
+
+  /** @internal Whether a tool has been called since the last `close()`, so that the server may hold state. */
+  get wasCalled(): boolean {
+    return this.#wasCalled;
   }
 
   /** Optional: connects now, so that a wrong command or URL shows at start-up. */
@@ -72,6 +80,7 @@ export class MCP {
 
   /** Ends the connection and any attempts to make one. A later use connects again. */
   async close(): Promise<void> {
+    this.#wasCalled = false;
     this.#lifetime.abort();
     this.#lifetime = new AbortController();
     this.#endOutage();
@@ -163,11 +172,14 @@ export class MCP {
     const execute = async (input: Record<string, unknown>, context: ToolContext) => {
       const call = this.#deliver((connection) => connection.call(definition, input, context));
       this.#calls.add(call);
+      this.#wasCalled = true;
       try {
-        return readResult(await awaited(call.finally(() => this.#calls.delete(call))));
+        const result = await awaited(call.finally(() => this.#calls.delete(call)));
+        return readResult(result, (text) => this.#credentials.hideInResult(text));
       } catch (error) {
         context.signal.throwIfAborted();
         if (error instanceof NotDelivered) throw this.#unavailable(error);
+        if (error instanceof Refused) throw new Error(this.#credentials.hideInError(error.message));
         if (!(error instanceof AnswerLost)) throw error;
         const lost = this.#describe('was lost in mid-call', error);
         if (idempotent) throw new RetryableToolError(lost);
@@ -176,7 +188,7 @@ export class MCP {
     };
     return {
       name,
-      description: redact(description ?? title ?? ''),
+      description: redactResult(description ?? title ?? ''),
       schema: anyObject,
       inputSchema: inputSchema as JsonSchema,
       idempotent,
@@ -190,7 +202,7 @@ export class MCP {
   }
 
   #describe(what: string, cause: unknown): string {
-    return `MCP server "${this.#label}" ${what}: ${oneLine(redact(messageOf(cause)), 1000).replace(/\.$/, '')}.`;
+    return `MCP server "${this.#label}" ${what}: ${oneLine(this.#credentials.hideInError(messageOf(cause)), 1000).replace(/\.$/, '')}.`;
   }
 
   /** Carries no `cause`, since a server may have echoed a credential in it. */

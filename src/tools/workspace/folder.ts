@@ -2,6 +2,7 @@ import { constants } from 'node:fs';
 import { lstat, mkdir, open, realpath, type FileHandle } from 'node:fs/promises';
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path';
 import { z } from 'zod';
+import { ownDataPaths } from '../../core/own-data.js';
 
 /** The characters of one result, not counting the note that says how to get the rest. */
 export const RESULT_LENGTH = 30_000;
@@ -38,6 +39,18 @@ async function destination(path: string): Promise<string | undefined> {
   return parent && join(parent, basename(path));
 }
 
+/** What SQLite and a login's file keep beside themselves. */
+const SIDE_FILES = ['', '-wal', '-shm', '-journal', '.new', '.lock'];
+
+/** Where Longhaul's data is: what this process has opened, and what another would open with its environment. */
+async function dataPathsNear(root: string): Promise<string[]> {
+  const { LONGHAUL_HOME, LONGHAUL_STORE } = process.env;
+  const defaults = [LONGHAUL_HOME?.trim() || '.longhaul', join(root, '.longhaul'), LONGHAUL_STORE?.trim() || []].flat();
+  const given = [...ownDataPaths(), ...defaults.map((path) => resolve(path))];
+  const real = await Promise.all(given.map(async (path) => (await destination(path).catch(() => path)) ?? path));
+  return real.flatMap((path) => SIDE_FILES.map((suffix) => path + suffix));
+}
+
 /** The workspace as one call sees it. Every path that the model gives passes through `locate`. */
 export class Folder {
   private constructor(
@@ -49,11 +62,8 @@ export class Folder {
   static async at(givenRoot: string): Promise<Folder> {
     await mkdir(givenRoot, { recursive: true });
     const root = await realpath(givenRoot);
-    const data = [resolve(process.env.LONGHAUL_HOME?.trim() || '.longhaul'), join(root, '.longhaul')];
-    const store = process.env.LONGHAUL_STORE?.trim();
-    if (store) data.push(...['', '-wal', '-shm', '-journal'].map((suffix) => resolve(store + suffix)));
-    const real = await Promise.all(data.map(async (path) => (await destination(path).catch(() => path)) ?? path));
-    return new Folder(root, givenRoot, real.filter((path) => contains(root, path)).map(fold));
+    const data = await dataPathsNear(root);
+    return new Folder(root, givenRoot, data.filter((path) => contains(root, path)).map(fold));
   }
 
   /** The real path, or an error that says why the model may not have it. */

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { readdir, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { messageOf } from '../../core/errors.js';
-import { redact } from '../../core/secrets.js';
+import { redactResult } from '../../core/secrets.js';
 import { RESULT_LENGTH, type Folder } from './folder.js';
 import { replaceFile } from './write.js';
 
@@ -33,7 +33,7 @@ export class Output {
   /** What the model reads. A long output is saved in the workspace. */
   async present(folder: Folder, signal: AbortSignal): Promise<string> {
     if (this.#length <= RESULT_LENGTH) return this.#start;
-    const saved = redact(this.#start);
+    const saved = redactResult(this.#start);
     const head = saved.slice(0, END_LENGTH);
     const extent = this.#length > SAVED_LENGTH ? `The first ${SAVED_LENGTH} are` : 'All of it is';
     const rest = await save(folder, saved, signal).then(
@@ -41,7 +41,7 @@ export class Output {
       (error: unknown) => `It could not be saved: ${messageOf(error)}`,
     );
     const note = `[The middle is left out: the output has ${this.#length} characters. ${rest}]`;
-    return `${head}\n${note}\n${redact(this.#end).slice(-END_LENGTH)}`;
+    return `${head}\n${note}\n${redactResult(this.#end).slice(-END_LENGTH)}`;
   }
 }
 

@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import { z } from 'zod';
 import { tool } from '../tool.js';
 import { Folder } from './folder.js';
+import { refuseOverwritingCommand } from './hidden-text.js';
 import { Output } from './output.js';
 
 const INHERITED = /^(PATH|HOME|USER|LOGNAME|SHELL|TMPDIR|TZ|LANG|LC_(ALL|COLLATE|CTYPE|MESSAGES|NUMERIC|TIME))$/;
@@ -37,6 +38,7 @@ export const shellTool = (root: string, env: Record<string, string>, timeoutMs: 
     async execute({ command }, context) {
       const { signal } = context;
       const folder = await Folder.at(root);
+      await refuseOverwritingCommand(folder, command);
       const output = new Output((chunk) => context.emit(chunk));
       const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
       const environment = { ...Object.fromEntries(inherited), ...env };

@@ -3,8 +3,10 @@ import { randomUUID } from 'node:crypto';
 import { access, constants, lstat, mkdir, open, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { z } from 'zod';
+import { REDACTED } from '../../core/secrets.js';
 import { tool } from '../tool.js';
 import { Folder, MAX_TEXT_BYTES, pathSchema, unlessMissing } from './folder.js';
+import { asShown, currentText, withCredentialsOf } from './hidden-text.js';
 
 const textSchema = z.string().refine((text) => text.isWellFormed(), 'holds half of a surrogate pair');
 
@@ -15,8 +17,12 @@ export const writeTool = (root: string) =>
     schema: z.object({ path: pathSchema, content: textSchema }),
     idempotent: true,
     async execute({ path, content }, { signal }) {
-      const location = await (await Folder.at(root)).locate(path, 'write');
-      await inOrder(location, () => replaceFile(location, content, signal));
+      const folder = await Folder.at(root);
+      const location = await folder.locate(path, 'write');
+      await inOrder(location, async () => {
+        const original = content.includes(REDACTED) ? await currentText(folder, location) : '';
+        await replaceFile(location, withCredentialsOf(original, content), signal);
+      });
       return `Wrote ${Buffer.byteLength(content)} bytes to ${JSON.stringify(path)}.`;
     },
   });
@@ -45,8 +51,9 @@ export const editTool = (root: string) =>
         if (!isUtf8(bytes) || bytes.includes(0)) {
           throw new Error(`${name} is not UTF-8 text, and an edit would corrupt it. Convert it to UTF-8 first.`);
         }
-        const { text, count } = applyEdit(bytes.toString(), edit);
-        await replaceFile(location, text, signal);
+        const original = bytes.toString();
+        const { text, count } = applyEdit(edit.oldText.includes(REDACTED) ? asShown(original) : original, edit);
+        await replaceFile(location, withCredentialsOf(original, text), signal);
         return `Replaced ${count} ${count === 1 ? 'match' : 'matches'} in ${name}.`;
       });
     },
