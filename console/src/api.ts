@@ -8,6 +8,8 @@ export interface Session {
   parent?: string;
   state: SessionStateName;
   title?: string;
+  last?: { id: string; status: 'ok' | 'failed' | 'stopped' | 'cancelled'; error?: { code: string; message: string } };
+  stalled?: { reason: string; since: string };
   pendingApprovals: PendingApproval[];
   usage: Stats;
   events: number;

@@ -3,6 +3,7 @@ import { ASK_USER } from '../../src/core/protocol.js';
 import { visibleJson } from '../../src/core/text.js';
 import type { PendingApproval } from '../../src/events.js';
 import { post, sessionPath, useAction, type Session } from './api.js';
+import { ApprovalList } from './approval-list.js';
 import { sessionLink } from './routes.js';
 
 export function ApprovalCard({ sessionId, approval }: { sessionId: string; approval: PendingApproval }) {
@@ -68,20 +69,25 @@ export function ApprovalCard({ sessionId, approval }: { sessionId: string; appro
 }
 
 export function Inbox({ waiting }: { waiting: Session[] }) {
-  return (
-    <div class="page">
-      <h2>Approvals</h2>
-      {!waiting.length && <p>Nothing is waiting for you.</p>}
-      {waiting.map(({ sessionId, title, pendingApprovals }) => (
-        <section key={sessionId}>
+  const cards = waiting.flatMap(({ sessionId, title, pendingApprovals }) =>
+    pendingApprovals.map((approval) => ({
+      key: `${sessionId} ${approval.id}`,
+      tool: approval.tool,
+      card: (
+        <section>
           <h3>
             <a href={sessionLink(sessionId)}>{sessionId}</a> <small>{title}</small>
           </h3>
-          {pendingApprovals.map((approval) => (
-            <ApprovalCard key={approval.id} sessionId={sessionId} approval={approval} />
-          ))}
+          <ApprovalCard sessionId={sessionId} approval={approval} />
         </section>
-      ))}
+      ),
+    })),
+  );
+  return (
+    <div class="page">
+      <h2>Approvals</h2>
+      <ApprovalList waiting={cards} />
+      {!cards.length && <p>Nothing is waiting for you.</p>}
     </div>
   );
 }

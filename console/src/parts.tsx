@@ -3,22 +3,25 @@ import { useState } from 'preact/hooks';
 import { textOf } from '../../src/core/messages.js';
 import { oneLine, shorten } from '../../src/core/text.js';
 import { formatUsage } from '../../src/core/usage.js';
-import type { ActionPart, Turn, TurnPart } from '../../src/events.js';
+import type { ActionPart, Annotation, Turn, TurnPart } from '../../src/events.js';
 import { RETRY_PREFIX } from './feed.js';
 import { Markdown } from './markdown.js';
 
 const LONGEST_RESULT = 200_000;
 
-/** A part, or without one the line that ends a turn. */
+/** A part, an annotation, or without either the line that ends a turn. */
 export interface Row {
   key: string;
   turn: Turn;
   part?: TurnPart;
+  annotation?: Annotation;
 }
 
 export function rowsOf(turns: readonly Turn[]): Row[] {
   return turns.flatMap((turn) => {
     const rows: Row[] = turn.parts.map((part) => ({ key: `${turn.id} ${part.id}`, turn, part }));
+    for (const annotation of turn.annotations ?? [])
+      rows.push({ key: `${turn.id} note ${annotation.id}`, turn, annotation });
     return turn.owner === 'agent' && turn.status !== 'streaming' ? [...rows, { key: turn.id, turn }] : rows;
   });
 }
@@ -81,7 +84,13 @@ function Ending({ status, error, usage }: Turn) {
   return <p class={error ? 'ending problem' : 'ending'}>{usage ? `${how} · ${formatUsage(usage)}` : how}</p>;
 }
 
-export function RowView({ turn, part }: Row) {
+export function RowView({ turn, part, annotation }: Row) {
+  if (annotation)
+    return (
+      <p class="annotation">
+        <span class="badge">{annotation.kind}</span> {annotation.label}
+      </p>
+    );
   switch (part?.type) {
     case undefined:
       return <Ending {...turn} />;

@@ -2,11 +2,27 @@ import { useState } from 'preact/hooks';
 import { SESSION_STATES } from '../../src/core/protocol.js';
 import { formatCost } from '../../src/core/usage.js';
 import { usePolled, type Session } from './api.js';
+import { HealthBadges } from './health.js';
 import { sessionLink } from './routes.js';
 
 interface Filters {
   state: string;
   agent: string;
+}
+
+function Row({ session, selected }: { session: Session; selected?: string }) {
+  const { sessionId, agent = 'inline', state, title, usage } = session;
+  return (
+    <li>
+      <a href={sessionLink(sessionId)} aria-current={sessionId === selected ? 'page' : undefined}>
+        <span class="title">{title ?? sessionId}</span>
+        <small>
+          <span class={`badge ${state}`}>{state}</span> <HealthBadges {...session} /> {agent} · {sessionId}
+          {usage.cost !== undefined && ` · ${formatCost(usage.cost)}`}
+        </small>
+      </a>
+    </li>
+  );
 }
 
 function Page({ filters, cursor, selected }: { filters: Filters; cursor?: string; selected?: string }) {
@@ -16,16 +32,8 @@ function Page({ filters, cursor, selected }: { filters: Filters; cursor?: string
   return (
     <>
       {data?.sessions.length === 0 && <li>No sessions.</li>}
-      {data?.sessions.map(({ sessionId, agent = 'inline', state, title, usage }) => (
-        <li key={sessionId}>
-          <a href={sessionLink(sessionId)} aria-current={sessionId === selected ? 'page' : undefined}>
-            <span class="title">{title ?? sessionId}</span>
-            <small>
-              <span class={`badge ${state}`}>{state}</span> {agent} · {sessionId}
-              {usage.cost !== undefined && ` · ${formatCost(usage.cost)}`}
-            </small>
-          </a>
-        </li>
+      {data?.sessions.map((session) => (
+        <Row key={session.sessionId} session={session} selected={selected} />
       ))}
       {data?.cursor &&
         (showsMore ? (

@@ -1,10 +1,12 @@
 import { useState } from 'preact/hooks';
 import { formatUsage } from '../../src/core/usage.js';
 import { ApiError, post, sessionPath, useAction, usePolled, type Info, type Session } from './api.js';
+import { ApprovalList } from './approval-list.js';
 import { ApprovalCard } from './approvals.js';
 import { Chart } from './chart.js';
 import { Composer, randomId } from './composer.js';
 import { useFeed, type Feed } from './feed.js';
+import { HealthBadges, problemOf } from './health.js';
 import { sessionLink } from './routes.js';
 import { TranscriptView } from './transcript.js';
 
@@ -39,6 +41,7 @@ function OpenSession({ session, info }: { session: Session; info?: Info }) {
   const feed = useFeed(sessionId, session.events);
   const [run, error] = useAction();
   const [status, setStatus] = useState('');
+  const problem = problemOf(session);
   const path = sessionPath(sessionId);
   const control = (name: string) =>
     run(async () => {
@@ -56,6 +59,7 @@ function OpenSession({ session, info }: { session: Session; info?: Info }) {
       <header>
         <h2>{sessionId}</h2>
         <span class={`badge ${state}`}>{state}</span>
+        <HealthBadges {...session} />
         <span>
           {agent ?? 'inline agent'} · {formatUsage(usage)}
         </span>
@@ -69,14 +73,21 @@ function OpenSession({ session, info }: { session: Session; info?: Info }) {
             Temporal UI ↗
           </a>
         )}
+        {problem && (
+          <p class="problem" role="alert">
+            {problem}
+          </p>
+        )}
       </header>
       <Chart steps={feed.steps} />
       <TranscriptView feed={feed} />
-      <div class="approvals">
-        {approvalsIn(feed).map((approval) => (
-          <ApprovalCard key={approval.id} sessionId={sessionId} approval={approval} />
-        ))}
-      </div>
+      <ApprovalList
+        waiting={approvalsIn(feed).map((approval) => ({
+          key: approval.id,
+          tool: approval.tool,
+          card: <ApprovalCard sessionId={sessionId} approval={approval} />,
+        }))}
+      />
       <Composer actions={{ Send: deliver('messages'), Steer: deliver('steer') }}>
         {Object.entries(HINTS).map(([name, hint]) => (
           <button key={name} title={hint} onClick={() => control(name)}>

@@ -1,11 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { serve } from '@hono/node-server';
-import { startWorker } from 'longhaul';
+import { createAgentTool, startWorker } from 'longhaul';
 import { connect } from 'longhaul/client';
 import { createGateway } from 'longhaul/gateway';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { chromiumPath, launchBrowser } from '../support/browser.mjs';
-import { call, gate, runtime, scriptedConfig, simpleTool } from '../support/harness.js';
+import { call, gate, pendingOf, runtime, scriptedConfig, simpleTool } from '../support/harness.js';
 import { fillSession } from '../support/long-session.mjs';
 
 if (!chromiumPath && process.env.CI) throw new Error('Chromium is not installed');
@@ -114,6 +114,88 @@ describe.skipIf(!chromiumPath)('the console (skipped without chromium on PATH)',
     await press('Stop');
     await sees(/^Done/);
     expect([paid, await page.getByText('Allow pay?').count()]).toEqual([[4], 0]);
+  });
+
+  describe.each(['inbox', 'session page'])('in the %s', (place) => {
+    /** Payments of 5 and 7 euros wait. One of 9,000 comes from a sub-agent when the test lets it. */
+    async function openPayments() {
+      const paid = [];
+      const late = gate();
+      const pay = simpleTool('pay', ({ euros }) => paid.push(euros), { needsApproval: true });
+      const payLate = async ({ messages }) =>
+        messages.length > 1 ? 'Paid' : (await late.opened, call('pay', { euros: 9000 }));
+      const agent = scriptedConfig(payLate, { tools: [pay] });
+      const toolCalls = [
+        { name: 'helper', input: { task: 'Pay' } },
+        ...[5, 7].map((euros) => ({ name: 'pay', input: { euros } })),
+      ];
+      const tools = [pay, createAgentTool({ name: 'helper', description: 'Helps', agent })];
+      const { page, url, client } = await open(scriptedConfig([{ toolCalls }, 'Over'], { tools }), {
+        viewport: { width: 1280, height: 1500 },
+      });
+      const session = client.session(randomUUID(), { agent: 'a' });
+      session.send('Pay').final.catch(() => {});
+      const pending = await pendingOf(session, 2);
+      onTestFinished(() => session.delete());
+      await page.goto(`${url}#${place === 'inbox' ? 'approvals' : `session=${session.sessionId}`}`);
+      const cards = page.getByRole('form', { name: 'Approval: pay' });
+      const hasCards = (count) => expect.poll(() => cards.count()).toBe(count);
+      await hasCards(2);
+
+      // The reader has read the first card, and has both the pointer and the focus on its button.
+      const read = JSON.parse(await cards.first().getByLabel('Input').inputValue()).euros;
+      const button = cards.first().getByRole('button', { name: 'Approve' });
+      await button.hover();
+      await button.focus();
+      const { x, y, width, height } = await button.boundingBox();
+      const point = [x + width / 2, y + height / 2];
+      const click = () => page.mouse.click(...point);
+      /** The amounts on the cards that are under the pointer and that hold the focus. */
+      const targets = () =>
+        page.evaluate(
+          (at) =>
+            [document.elementFromPoint(...at), document.activeElement].map(
+              (element) => JSON.parse(element.closest('form')?.querySelector('textarea').value ?? '{}').euros,
+            ),
+          point,
+        );
+      const answerElsewhere = () =>
+        session.approve(pending.find(({ input }) => input.euros === read).id, { approved: false });
+      return { page, paid, late, session, cards, hasCards, read, click, targets, answerElsewhere };
+    }
+
+    test(
+      'a double click approves only the call that was read',
+      { tags: place === 'inbox' ? [] : ['slow'] },
+      async () => {
+        const { page, paid, session, cards, hasCards, read, click, targets } = await openPayments();
+        await click();
+        await Promise.all([hasCards(1), page.waitForTimeout(200)]);
+        expect(await targets()).toEqual([undefined, undefined]);
+        await click();
+        await expect.poll(() => paid).toEqual([read]);
+        await pendingOf(session, 1);
+        await cards.getByRole('button', { name: 'Approve' }).click();
+        await expect.poll(() => paid).toEqual([read, 12 - read]);
+      },
+    );
+
+    test('a new arrival, or an answer in another tab, puts no other call in reach', { tags: ['slow'] }, async () => {
+      const { page, paid, late, session, hasCards, read, click, targets, answerElsewhere } = await openPayments();
+      late.open();
+      await hasCards(3);
+      expect(await targets()).toEqual([read, read]);
+      await answerElsewhere();
+      await hasCards(2);
+      expect(await targets()).toEqual([undefined, undefined]);
+      await page.keyboard.press('Enter');
+      await click();
+      await page.getByRole('button', { name: 'Hide answered' }).click();
+      await page.getByText('no longer waiting').waitFor({ state: 'detached' });
+      // Hiding has just moved the next card to that place.
+      await click();
+      expect([paid, (await pendingOf(session, 2)).length]).toEqual([[], 2]);
+    });
   });
 
   test('says that no worker is running, and answers when one starts', async () => {
