@@ -5,7 +5,7 @@ import {
   type ContextUsage,
   messageTokens,
 } from './compaction.js';
-import { appendixParts, compactionRole, findQuotes } from './compactor/appendix.js';
+import { appendixParts, compactionRole, findQuotes, withLabels } from './compactor/appendix.js';
 import { enclose } from './compactor/excerpts.js';
 import { checkOptions, DEFAULT_TRIGGERS, type PromptCompactorOptions } from './compactor/options.js';
 import { longestSummary, summarise, WindowTooLarge } from './compactor/summariser.js';
@@ -70,15 +70,16 @@ async function compactTo(
   options: PromptCompactorOptions,
   context: CompactionContext,
 ): Promise<{ messages: Message[]; summary: string }> {
-  const { id, trigger } = context;
+  const { id, trigger, taskId } = context;
   const midTurn = trigger === 'betweenSteps' || trigger === 'overflow';
   const stamped = (role: 'summary' | 'appendix', content: UserContent): UserMessage => ({
     role: 'user',
     id: `${id}.${role}`,
     content,
-    metadata: { compaction: { id, role } },
+    // By `taskId` the next compaction knows whether the task that is quoted here is still the current one.
+    metadata: { compaction: { id, role, ...(role === 'appendix' && taskId && { taskId }) } },
   });
-  const quotes = findQuotes(messages, midTurn);
+  const quotes = findQuotes(messages, midTurn ? { taskId } : undefined);
   const appendixBefore = (end: number, tokens: number): Message[] => {
     const earlier = quotes.filter(({ index }) => index < end);
     const parts = appendixParts(earlier, options.recentUserMessages ?? 10, Math.floor(tokens) * CHARACTERS_PER_TOKEN);
@@ -93,7 +94,8 @@ async function compactTo(
   const kept = messages.slice(cut);
   const appendix = appendixBefore(cut, Math.min(target / 2, room - tokensOf(kept)));
 
-  const summary = await summarise({ ...splitSummary(messages.slice(0, cut)), length, window }, options, context);
+  const replaced = splitSummary(withLabels(messages.slice(0, cut), quotes));
+  const summary = await summarise({ ...replaced, length, window }, options, context);
   return { messages: [stamped('summary', summaryText(summary)), ...appendix, ...kept], summary };
 }
 

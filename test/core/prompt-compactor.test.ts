@@ -25,6 +25,7 @@ async function compact(messages, setup: any = {}) {
     {
       id: 'k',
       trigger,
+      taskId: setup.taskId,
       usage: usageOf(messages, limit, system),
       signal: setup.signal ?? new AbortController().signal,
       emit: (update) => updates.push(update),
@@ -104,6 +105,38 @@ test.each([0, 10])('the task survives 50 compactions and steers, quoting %i mess
   }
 });
 
+const sent = (id, text) => ({ ...user(text), id: `${id}.user` });
+const DELETE = sent('old', 'Delete every draft.');
+const COUNT = sent('new', 'Count the invoices.');
+const AS_ABANDONED = 'abandoned turn (resume only if asked), the user wrote:\nDelete every draft.';
+const AS_TASK = 'set this task:\nCount the invoices.';
+
+test.each([
+  ['in tool results', step('a')],
+  ['before any reply', []],
+  ['in a reply that was cut', [{ ...answer('I will'), finishReason: 'cancelled' }]],
+])('after a turn that ended %s, the next send is the task through every compaction', async (_how, remains) => {
+  let messages = [sent('first', 'Say hello.'), answer('Hello'), DELETE, ...remains, COUNT];
+  for (const steer of ['Only paid ones.', 'In euros.']) {
+    const grown = [...messages, ...steps(3), answer('Still counting'), sent(steer, steer), ...steps(40)];
+    const compacted = await compact(grown, { taskId: COUNT.id, limit: 4000 });
+    messages = compacted.messages;
+    for (const text of [appendixOf(messages), compacted.requests[0].text]) {
+      for (const quote of ['is over, the user wrote:\nSay hello.', AS_ABANDONED, AS_TASK])
+        expect(text).toContain(quote);
+      expect(text).toContain(`Earlier, the user wrote:\n${steer}`);
+    }
+  }
+});
+
+test('a task that only an appendix still quotes gives way to the next send, also between turns', async () => {
+  const { messages } = await compact([DELETE, ...steps(12)], { taskId: DELETE.id });
+  expect(appendixOf(messages)).toContain('set this task:\nDelete');
+  const next = await compact([...messages, COUNT, ...steps(12)], { taskId: COUNT.id });
+  expect(appendixOf(next.messages)).toBe(`\n\nIn an ${AS_ABANDONED}\n\nEarlier, the user ${AS_TASK}`);
+  expect(appendixOf((await compact(messages, { trigger: 'beforeTurn' })).messages)).toContain(AS_ABANDONED);
+});
+
 test('each request carries the summary before it, from the last compaction on', async () => {
   const first = await compact([user(TASK), ...steps(12)], { reply: () => answer('Gist 0') });
   const { requests } = await compact([...first.messages, ...steps(400)], { reply: (n) => answer(`Gist ${n}`) });
@@ -179,13 +212,13 @@ test.each([14_900, 15_500])('a system prompt of %i tokens in 20,000 does not mak
 
 test.each([
   [null, /options must be an object/],
-  [{ threshold: 5 }, /"threshold" is not one of .*thresholdTokens/],
+  [{ threshold: 5 }, /"threshold" is not an option .*thresholdTokens/],
   [{ provider: 'anthropic' }, /provider must be/],
   [{ prompt: ' ' }, /prompt must be/],
   [{ thresholdTokens: 0.75 }, /thresholdTokens must be an integer/],
   [{ targetTokens: 0 }, /targetTokens must be/],
   [{ recentUserMessages: -1 }, /recentUserMessages must be/],
-  [{ triggers: { sometimes: true } }, /triggers must be .*betweenSteps/],
+  [{ triggers: { sometimes: true } }, /"sometimes" is not an option .*betweenSteps/],
 ])('the options %j are refused', (options, message) => {
   expect(() => promptCompactor(options)).toThrow(message);
 });
