@@ -1,8 +1,12 @@
-import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { workspaceTools } from 'longhaul';
+import { connect } from 'longhaul/client';
+import pg from 'pg';
+import { expect, onTestFinished, test } from 'vitest';
 import { modelServer, PROVIDERS } from '../providers/helpers.js';
-import { scratch, startProgram, temporal } from '../support/harness.js';
+import { call, scratch, scripted, startProgram, temporal } from '../support/harness.js';
+import { freshDatabase, noPostgres } from '../support/postgres.js';
 
 /** Prints every log line, event and result that a user could. Its tool leaks the key too. */
 const PROGRAM = `
@@ -60,4 +64,29 @@ test('an API key that a provider echoes in errors reaches no history, event, log
     expect(text.includes('bad key [redacted]') && text.includes('refused [redacted]')).toBe(true);
     expect(text.match(/.{0,80}planted-.{0,40}/)?.[0]).toBeUndefined();
   }
+});
+
+test.skipIf(noPostgres)('a file that an agent reads and writes back keeps its words and its credentials', async () => {
+  const url = await freshDatabase();
+  const username = `app_${process.pid}`;
+  const admin = new pg.Client(url);
+  await admin.connect();
+  await admin.query(`CREATE ROLE ${username} LOGIN SUPERUSER PASSWORD 'postgres'`).finally(() => admin.end());
+  const store = Object.assign(new URL(url), { username, password: 'postgres' }).href;
+  const client = connect({ store, home: scratch() });
+  onTestFinished(() => client.close());
+  await client.backend.store();
+
+  const root = scratch();
+  const text = `image: postgres\nPOSTGRES_PASSWORD: postgres\nstore: ${store}`;
+  writeFileSync(join(root, 'compose.yml'), text);
+  let shown;
+  const writeBack = ({ messages }) => {
+    shown = messages.at(-1).content[0].content.replace(/^\d+\t/gm, '');
+    return call('write', { path: 'compose.yml', content: `# Checked\n${shown}` });
+  };
+  const steps = [() => call('read', { path: 'compose.yml' }), writeBack, () => 'Done'];
+  await scripted((request) => steps.shift()!(request), { tools: workspaceTools({ root }) }).agent.send('go').final;
+  expect(shown).toBe(text.replace(':postgres@', ':[redacted]@'));
+  expect(readFileSync(join(root, 'compose.yml'), 'utf8')).toBe(`# Checked\n${text}`);
 });
