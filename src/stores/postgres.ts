@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { keepSecret } from '../core/secrets.js';
 import { announce, PostgresListener } from './postgres-listener.js';
+import { connectAsPsql } from './postgres-tls.js';
 import {
   decodeRows,
   encodeParameters,
@@ -52,11 +53,15 @@ async function throughRestart<T>(action: () => Promise<T>, isOver: () => boolean
   }
 }
 
-export async function openPostgres(url: string, codec = PLAIN_JSON): Promise<Database> {
+export function openPostgres(url: string, codec = PLAIN_JSON): Promise<Database> {
+  return connectAsPsql(url, (route) => openPool(route, codec));
+}
+
+async function openPool(route: pg.ClientConfig, codec: ContentCodec): Promise<Database> {
   const types = new pg.TypeOverrides();
   types.setTypeParser(pg.types.builtins.INT8, Number);
   const config: pg.ClientConfig = {
-    connectionString: url,
+    ...route,
     fallback_application_name: 'longhaul',
     connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
     query_timeout: STATEMENT_TIMEOUT_MS,

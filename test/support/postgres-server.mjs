@@ -55,9 +55,10 @@ function unprivileged() {
 
 /**
  * A throwaway server on a free loopback port. `stop`, `crash`, `start` and `restart` keep its data and its port;
- * `destroy` removes it. `settings` are Postgres's own, such as `{ fsync: 'off' }`.
+ * `destroy` removes it. `settings` are Postgres's own, such as `{ fsync: 'off' }`. `files` are
+ * written into its data folder, such as `pg_hba.conf` or `server.crt`.
  */
-export async function startPostgres({ bin = findPostgres(), settings = {} } = {}) {
+export async function startPostgres({ bin = findPostgres(), settings = {}, files = {} } = {}) {
   if (!bin) throw new Error('Postgres was not found. Install it, or set LONGHAUL_TEST_POSTGRES_BIN.');
   const root = mkdtempSync(join(tmpdir(), 'longhaul-postgres-'));
   const [data, passwordFile] = [join(root, 'data'), join(root, 'password')];
@@ -67,6 +68,11 @@ export async function startPostgres({ bin = findPostgres(), settings = {} } = {}
   if (options.uid) for (const path of [root, passwordFile]) chownSync(path, options.uid, options.gid);
   const login = ['-U', 'longhaul', '--pwfile', passwordFile, '--auth', 'scram-sha-256'];
   await promisify(execFile)(join(bin, 'initdb'), [data, ...login, '-E', 'UTF8', '--no-locale', '--no-sync'], options);
+
+  for (const [name, content] of Object.entries(files)) {
+    writeFileSync(join(data, name), content, { mode: 0o600 });
+    if (options.uid) chownSync(join(data, name), options.uid, options.gid);
+  }
 
   const port = await freePort();
   const all = { listen_addresses: '127.0.0.1', port, unix_socket_directories: '', max_connections: 200, ...settings };
