@@ -5,6 +5,7 @@ import { LonghaulError, messageOf } from '../core/errors.js';
 import { keepSecret } from '../core/secrets.js';
 import { oneLine } from '../core/text.js';
 import { openStore, type Store } from '../stores/store.js';
+import { checkClusterProxy, clientRoute, clusterProxy, type ClusterProxy } from './cluster-proxy.js';
 import { prepareHome } from './home.js';
 import type { Settings } from './settings.js';
 
@@ -19,6 +20,7 @@ export interface Backend {
 export interface ConnectionOptions {
   address: string;
   apiKey?: string;
+  proxy?: ClusterProxy;
   tls?:
     | false
     | {
@@ -55,22 +57,26 @@ export function clusterOptions(address: string): ConnectionOptions {
     serverRootCACertificate: ca,
     clientCertPair: crt && key && { crt, key },
   };
-  return { address, apiKey, tls };
+  return { address, apiKey, tls, proxy: clusterProxy(address) };
 }
 
 export async function connectTemporal(options: ConnectionOptions, namespace: string, store: Store): Promise<Client> {
   const [{ Client, Connection }, { createDataConverter }] = await loadTemporalClient();
+  const { address, proxy, ...credentials } = options;
   let connection;
   try {
-    connection = Connection.lazy({ ...options, connectTimeout: '4s' });
+    if (proxy) await checkClusterProxy(address);
+    connection = Connection.lazy({ ...credentials, ...clientRoute(address, proxy), connectTimeout: '4s' });
     await connection.ensureConnected();
     await connection.workflowService.describeNamespace({ namespace });
   } catch (cause) {
     await connection?.close();
+    const fix = proxy
+      ? `It is reached through the proxy ${proxy.targetHost}, unless no_proxy lists it. Check that, TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE.`
+      : 'Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE, or unset them to use the embedded server.';
     throw new LonghaulError(
       'TEMPORAL_UNREACHABLE',
-      `Cannot use Temporal at ${options.address}, namespace "${namespace}" (${oneLine(messageOf(cause))}). ` +
-        'Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE, or unset them to use the embedded server.',
+      `Cannot use Temporal at ${address}, namespace "${namespace}" (${oneLine(messageOf(cause), 300)}). ${fix}`,
       { cause },
     );
   }
@@ -98,9 +104,22 @@ export function disconnect(client: Client | undefined): void {
 
 export const loadTemporalClient = () => Promise.all([import('@temporalio/client'), import('./data-converter.js')]);
 
-export async function openConfiguredStore({ store, home, encryptionKey }: Settings): Promise<Store> {
+export async function openConfiguredStore(settings: Settings): Promise<Store> {
+  const { store, home, encryptionKey } = settings;
+  if (store === IN_MEMORY) return memoryStoreFor(settings);
   if (!store) prepareHome(home);
   return openStore(store ?? join(home, 'store.db'), encryptionKey);
+}
+
+const IN_MEMORY = ':memory:';
+const memoryStores = new Map<string, Lazy<Store>>();
+
+/** The workers and clients of one task queue share a store in memory. It lasts as long as the process, whoever closes it. */
+function memoryStoreFor({ address, home, namespace, taskQueue, encryptionKey }: Settings): Promise<Store> {
+  const key = JSON.stringify([address || home, namespace, taskQueue, encryptionKey || undefined]);
+  const open = async () => ({ ...(await openStore(IN_MEMORY, encryptionKey)), close: async () => {} });
+  if (!memoryStores.has(key)) memoryStores.set(key, lazily(open));
+  return memoryStores.get(key)!();
 }
 
 export interface Lazy<T> {

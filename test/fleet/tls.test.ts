@@ -1,24 +1,13 @@
-import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { connect, createSecureServer } from 'node:http2';
-import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { runtime, scratch, startProgram } from '../support/harness.js';
+import { certificate } from '../support/certificates.js';
+import { forwardProxy, portOf } from '../support/forward-proxy.js';
+import { runtime, startProgram } from '../support/harness.js';
 
-const folder = scratch();
-
-function certificate(name) {
-  const [cert, key] = [join(folder, `${name}.crt`), join(folder, `${name}.key`)];
-  const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1'.split(' ');
-  const issued = ['-CA', join(folder, 'ca.crt'), '-CAkey', join(folder, 'ca.key')];
-  const leaf = [...issued, '-addext', `subjectAltName=DNS:${name}`, '-addext', 'basicConstraints=CA:FALSE'];
-  const args = [...request, '-subj', `/CN=${name}`, '-out', cert, '-keyout', key, ...(name === 'ca' ? [] : leaf)];
-  execFileSync('openssl', args, { stdio: 'pipe' });
-  return { cert, key };
-}
-
-const [ca, server, client] = ['ca', 'cluster.test', 'client'].map(certificate);
+const ca = certificate('ca');
+const [server, client] = ['cluster.test', 'client'].map((name) => certificate(name, { issuer: ca }));
 
 /** Stands where Temporal Cloud would: it ends TLS, notes who calls, and passes the call to the test server. */
 async function startProxy(requestCert) {
@@ -82,4 +71,35 @@ test('the API key is not sent to a server with the wrong certificate', async () 
   const { stderr } = await ask(proxy, { TEMPORAL_API_KEY: 'key-for-the-test', TEMPORAL_TLS_SERVER_NAME: 'other.test' });
   expect(stderr).toContain('TEMPORAL_UNREACHABLE');
   expect(proxy.calls).toEqual([]);
+});
+
+const login = { username: 'ada', password: 'open:sesame@1' };
+const NO_TLS = { TEMPORAL_TLS_SERVER_NAME: '', TEMPORAL_TLS_SERVER_CA_CERT_PATH: '' };
+
+test("the client and the worker both reach a cluster through the company's proxy", { tags: ['slow'] }, async () => {
+  const cluster = await startProxy(false);
+  const company = await forwardProxy({ 'cluster.test:7233': portOf(cluster.address) }, login);
+  const env = { HTTPS_PROXY: company.url, TEMPORAL_TLS_SERVER_NAME: '' };
+  expect(await ask({ address: 'cluster.test' }, env)).toMatchObject({ code: 0, stdout: 'Hello\n', stderr: '' });
+  expect(cluster.calls.map(({ method }) => method)).toEqual(
+    expect.arrayContaining(['DescribeNamespace', 'PollWorkflowTaskQueue']),
+  );
+});
+
+test('so they do without TLS, and both skip the proxy for a cluster on this machine', { tags: ['slow'] }, async () => {
+  const company = await forwardProxy({ 'cluster.test:7233': portOf(runtime.address) });
+  const env = { ...NO_TLS, http_proxy: company.url };
+  expect(await ask({ address: `localhost:${portOf(runtime.address)}` }, env)).toMatchObject({ stdout: 'Hello\n' });
+  expect(company.requests).toEqual([]);
+  expect(await ask({ address: 'cluster.test:7233' }, env)).toMatchObject({ stdout: 'Hello\n' });
+});
+
+test('a proxy that refuses the cluster is named, without its password', async () => {
+  const company = await forwardProxy({}, login);
+  const { stderr } = await ask(
+    { address: 'cluster.test:7233' },
+    { https_proxy: `http://ada:mistyped@${company.host}` },
+  );
+  expect(stderr).toContain(`The proxy ${company.host} (https_proxy) refused the request to cluster.test:7233 (407)`);
+  expect(stderr).not.toContain('mistyped');
 });

@@ -1,6 +1,7 @@
 import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { Readable } from 'node:stream';
+import { urlToHttpOptions } from 'node:url';
 import {
   isJSONRPCRequest,
   StreamableHTTPClientTransport,
@@ -8,6 +9,12 @@ import {
   type JSONRPCMessage,
   type TransportSendOptions,
 } from '@modelcontextprotocol/client';
+import { messageOf } from '../../core/errors.js';
+import type { MaybePromise } from '../../core/json.js';
+/* oxlint-disable no-restricted-imports -- MCP requests follow the same proxy rules as model requests. */
+import { addressThrough, connectThrough, refusalIn } from '../../platform/proxy-connection.js';
+import { proxyFor, type Proxy } from '../../platform/proxy-settings.js';
+/* oxlint-enable no-restricted-imports */
 import type { HttpConfig } from './config.js';
 import { NotDelivered } from './failures.js';
 
@@ -16,17 +23,37 @@ export const STREAM_ENDED = -31_999;
 
 const BODILESS = [204, 205, 304];
 
+interface RequestOptions {
+  method?: string;
+  headers: Record<string, string>;
+  signal?: AbortSignal;
+}
+
 // No socket is reused: a reset on an old one would leave it open whether the request was delivered.
 const plain = { request: http.request, agent: new http.Agent(), ready: 'connect' };
 const secure = { request: https.request, agent: new https.Agent(), ready: 'secureConnect' };
 
 /** The global `fetch` gives up on five silent minutes, and its idle event stream would hold the process open. */
 const fetchInBackground: FetchLike = async (url, init = {}) => {
-  const { request, agent, ready } = new URL(url).protocol === 'https:' ? secure : plain;
-  const headers = Object.fromEntries(new Headers(init.headers));
-  const incoming = await new Promise<IncomingMessage>((resolve, reject) => {
+  const target = new URL(url);
+  const options = {
+    method: init.method,
+    headers: Object.fromEntries(new Headers(init.headers)),
+    signal: init.signal ?? undefined,
+  };
+  const proxy = await beforeDelivery(() => proxyFor(target));
+  const incoming = await (proxy ? sendThrough(proxy, target, options, init.body) : send(target, options, init.body));
+  const { statusCode: status = 0, headersDistinct } = incoming;
+  const body = BODILESS.includes(status) ? void incoming.resume() : (Readable.toWeb(incoming) as ReadableStream);
+  const received = Object.entries(headersDistinct).map(([key, values = []]) => [key, values.join(', ')]);
+  return new Response(body, { status, headers: Object.fromEntries(received) });
+};
+
+function send(target: URL, options: RequestOptions, body: unknown): Promise<IncomingMessage> {
+  const { request, agent, ready } = target.protocol === 'https:' ? secure : plain;
+  return new Promise((resolve, reject) => {
     let connected = false;
-    request(url, { agent, headers, method: init.method, signal: init.signal ?? undefined }, resolve)
+    request(target, { ...options, agent }, resolve)
       .on('socket', (socket) =>
         socket
           .unref()
@@ -36,13 +63,35 @@ const fetchInBackground: FetchLike = async (url, init = {}) => {
       .on('error', (error: NodeJS.ErrnoException) =>
         reject(connected ? error : new NotDelivered(error.message || error.code)),
       )
-      .end(init.body);
+      .end(body);
   });
-  const { statusCode: status = 0, headersDistinct } = incoming;
-  const body = BODILESS.includes(status) ? void incoming.resume() : (Readable.toWeb(incoming) as ReadableStream);
-  const received = Object.entries(headersDistinct).map(([key, values = []]) => [key, values.join(', ')]);
-  return new Response(body, { status, headers: Object.fromEntries(received) });
-};
+}
+
+async function sendThrough(proxy: Proxy, target: URL, options: RequestOptions, body: unknown) {
+  const socket = await beforeDelivery(() => connectThrough(proxy, target, { signal: options.signal, ref: false }));
+  const route = addressThrough(proxy, target, target.pathname + target.search);
+  const headers = { host: target.host, ...options.headers, ...route.headers };
+  const { auth } = urlToHttpOptions(target);
+  const incoming = await new Promise<IncomingMessage>((resolve, reject) => {
+    http
+      .request({ ...options, auth, headers, path: route.path, createConnection: () => socket }, resolve)
+      .on('error', reject)
+      .end(body);
+  });
+  const refusal = refusalIn(proxy, target, incoming.statusCode ?? 0, incoming.headers['content-type']);
+  if (!refusal) return incoming;
+  incoming.destroy();
+  throw new NotDelivered(refusal.message);
+}
+
+/** Runs a step that comes before any byte of the request is sent. */
+async function beforeDelivery<T>(step: () => MaybePromise<T>): Promise<T> {
+  try {
+    return await step();
+  } catch (error) {
+    throw new NotDelivered(messageOf(error));
+  }
+}
 
 export class HttpTransport extends StreamableHTTPClientTransport {
   readonly #unanswered = new Map<unknown, AbortController>();
