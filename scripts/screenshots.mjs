@@ -10,7 +10,8 @@ import { connect } from 'longhaul/client';
 import { createGateway } from 'longhaul/gateway';
 import { startModelServer } from 'longhaul/testing';
 import { z } from 'zod';
-import { readServerRecord } from '../dist/client/discovery.js';
+import { Runtime } from '../dist/runtime/runtime.js';
+import { serveTemporalUi } from '../dist/runtime/server/ui/index.js';
 import { launchBrowser } from '../test/support/browser.mjs';
 
 const home = mkdtempSync(join(tmpdir(), 'longhaul-shots-'));
@@ -62,8 +63,13 @@ const tools = [
 const options = { home, address: '' };
 const worker = await startWorker({ agents: { bookkeeper: { ...model, system: 'Keep the books.', tools } } }, options);
 const client = connect(options);
-const temporalUi = readServerRecord(home).uiUrl;
-const gateway = createGateway({ client, token: 'screenshots', console: { agents: ['bookkeeper'], temporalUi } });
+const runtime = Runtime.for(options);
+const ui = await serveTemporalUi(runtime, await runtime.server());
+const gateway = createGateway({
+  client,
+  token: 'screenshots',
+  console: { agents: ['bookkeeper'], temporalUi: ui.url },
+});
 const http = await new Promise((resolve) => {
   const started = serve({ fetch: gateway.fetch, port: 0, hostname: '127.0.0.1', overrideGlobalObjects: false }, () =>
     resolve(started),
@@ -120,6 +126,7 @@ try {
   await gateway.close({ graceMs: 0 });
   http.close().closeAllConnections();
   await client.close();
+  await ui.close();
   await worker.stop();
   await server.close();
   rmSync(home, { recursive: true, force: true, maxRetries: 5 });

@@ -14,6 +14,7 @@ import { createGateway, type Gateway } from '../gateway/index.js';
 import { findConfig, loadConfig, runtimeOptionsOf } from '../runtime/config.js';
 import { Runtime } from '../runtime/runtime.js';
 import { joinServer } from '../runtime/server/index.js';
+import { serveTemporalUi } from '../runtime/server/ui/index.js';
 import { note, shellWord } from './terminal.js';
 import { startConfiguredWorker, stopRequested, type WorkerOptions } from './worker.js';
 
@@ -109,9 +110,9 @@ export function serve(options: ServeOptions): Promise<void> {
     const client = connect(config && runtimeOptionsOf(config));
     const { address, home } = client.backend.settings;
     const lease = address ? undefined : await joinServer(home, { onNotice: note });
-    if (lease) console.log(`Temporal server: ${lease.address}\nTemporal UI:     ${lease.uiUrl}`);
+    if (lease) console.log(`Temporal server: ${lease.address}`);
     const stop = () => client.close().finally(() => lease?.release());
-    return { client, agents: Object.keys(config?.agents ?? {}), temporalUi: lease?.uiUrl, stop };
+    return { client, agents: Object.keys(config?.agents ?? {}), stop };
   });
 }
 
@@ -119,7 +120,13 @@ export function dev(options: ServeOptions): Promise<void> {
   return runGateway(options, async () => {
     const worker = await startConfiguredWorker(options);
     const runtime = Runtime.for(worker.settings);
-    const client = new LonghaulClient(runtime);
-    return { client, agents: worker.agents, temporalUi: (await runtime.server())?.uiUrl, stop: () => worker.stop() };
+    const server = await runtime.server();
+    const temporalUi = server && (await serveTemporalUi(runtime, server));
+    if (temporalUi) console.log(`Temporal UI:     ${temporalUi.url}`);
+    async function stop() {
+      await temporalUi?.close();
+      await worker.stop();
+    }
+    return { client: new LonghaulClient(runtime), agents: worker.agents, temporalUi: temporalUi?.url, stop };
   });
 }

@@ -1,6 +1,7 @@
 import { keepAlive } from '../client/keep-alive.js';
 import { LonghaulError } from '../core/errors.js';
 import { Runtime } from '../runtime/runtime.js';
+import { serveTemporalUi } from '../runtime/server/ui/index.js';
 import { note } from './terminal.js';
 import { stopRequested } from './worker.js';
 
@@ -15,7 +16,9 @@ export async function ui(): Promise<void> {
   }
   // The UI's queries and signals need a worker to answer them.
   await runtime.temporal();
-  console.log(`Temporal UI:     ${server.uiUrl}\nTemporal server: ${server.address}`);
+  const temporalUi = await serveTemporalUi(runtime, server);
+  console.log(`Temporal UI:     ${temporalUi.url}\nTemporal server: ${server.address}`);
   note('Press Ctrl-C to stop.');
   await keepAlive(stopRequested);
+  await temporalUi.close();
 }

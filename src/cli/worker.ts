@@ -26,7 +26,7 @@ export async function startConfiguredWorker(
   const server = await runtime.server();
   const agents = Object.keys(config.agents);
   console.log(`Worker ready on task queue "${running.settings.taskQueue}" with agents: ${agents.join(', ')}`);
-  if (server) console.log(`Temporal server: ${server.address}\nTemporal UI:     ${server.uiUrl}`);
+  if (server) console.log(`Temporal server: ${server.address}`);
   return { ...running, agents };
 }
 

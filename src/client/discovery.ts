@@ -1,4 +1,5 @@
 // Finds the embedded server of a data folder and keeps it in use. Starting one is the runtime's job.
+import { createHash } from 'node:crypto';
 import { closeSync, fsyncSync, openSync, readFileSync, realpathSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { LonghaulError, messageOf } from '../core/errors.js';
@@ -11,9 +12,10 @@ export interface ServerRecord {
   stoppedAt?: number;
   pid: number;
   address: string;
-  uiUrl: string;
+  /** Only on a server that runs Temporal's web UI. */
+  uiUrl?: string;
   binary: { path: string; size: number; mtimeMs: number };
-  /** The Temporal Server version that made the database. Absent until its first start has finished. */
+  /** The Temporal Server version that last ran on the database. Absent until its first start has finished. */
   version?: string;
   /** The database's first start has not finished, so it holds no data and perhaps only half a schema. */
   creating?: boolean;
@@ -49,18 +51,22 @@ export function writeServerRecord(home: string, record: ServerRecord): void {
   }
 }
 
-/**
- * The argument by which this folder's server is told from any other process. It also keeps the presets in the
- * user's own `temporal env` file away from the server.
- */
-export function serverMark(home: string): string {
-  return `--env-file=${join(realpathSync(home), 'temporal.yaml')}`;
+/** The arguments by which this folder's server is told from any other process. Either one is proof. */
+export function serverMarks(home: string): string[] {
+  const folder = realpathSync(home);
+  const digest = createHash('sha256').update(folder.normalize()).digest('hex').slice(0, 32);
+  return [
+    // A setting that the server ignores. It is ASCII, because `ps` and PowerShell garble other characters.
+    `--dynamic-config-value=longhaul.folder.${digest}=true`,
+    // This also keeps the presets in the user's own `temporal env` file away from the server.
+    `--env-file=${join(folder, 'temporal.yaml')}`,
+  ];
 }
 
 /** The folder's server, if it is ready and alive. Hold it first, or it may stop at any moment. */
 export function findLiveServer(home: string): ServerRecord | undefined {
   const record = readServerRecord(home);
-  return record?.state === 'running' && runsWith(record.pid, serverMark(home)) ? record : undefined;
+  return record?.state === 'running' && runsWith(record.pid, ...serverMarks(home)) ? record : undefined;
 }
 
 /**
@@ -113,6 +119,6 @@ export function whileUnused(home: string, action: () => void): boolean {
 export function stopServer(home: string): void {
   const record = readServerRecord(home);
   if (!record || record.state === 'stopped') return;
-  killIfRunsWith(record.pid, serverMark(home));
+  killIfRunsWith(record.pid, ...serverMarks(home));
   writeServerRecord(home, { ...record, state: 'stopped', stoppedAt: Date.now() });
 }

@@ -27,14 +27,15 @@ export function isRunning(pid: number): boolean {
   }
 }
 
-/** Whether the process with this pid was given `argument`. A pid alone proves nothing, because pids are reused. */
-export function runsWith(pid: number, argument: string): boolean {
-  return commandLine(pid).includes(argument);
+/** Whether the process with this pid was given one of these arguments. Pids are reused, so one alone proves nothing. */
+export function runsWith(pid: number, ...marks: string[]): boolean {
+  const line = commandLine(pid);
+  return marks.some((mark) => line.includes(mark));
 }
 
-/** Kills a detached process with its group, if it was given `argument`. The binary may be a wrapper script. */
-export function killIfRunsWith(pid: number, argument: string): void {
-  if (!runsWith(pid, argument)) return;
+/** Kills a detached process with its group, if it was given one of these arguments. It may be a wrapper script. */
+export function killIfRunsWith(pid: number, ...marks: string[]): void {
+  if (!runsWith(pid, ...marks)) return;
   try {
     process.kill(process.platform === 'win32' ? pid : -pid, 'SIGKILL');
   } catch (error) {

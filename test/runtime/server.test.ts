@@ -1,15 +1,19 @@
-import { spawn } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { promisify } from 'node:util';
 import { Client, Connection } from '@temporalio/client';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { findLiveServer, readServerRecord, stopServer, writeServerRecord } from '../../src/client/discovery.js';
 import { isRunning } from '../../src/client/server-process.js';
 import { findTemporalBinary } from '../../src/runtime/server/index.js';
+import { freePort } from '../support/postgres-server.mjs';
+
+const run = promisify(execFile);
 
 // Holds two leases, prints what happens to them, and ends by itself when its input closes.
 const USER = `
@@ -21,7 +25,7 @@ const USER = `
     spare.release();
     spare.release();
     lease.onMove(() => say({ movedTo: lease.address }));
-    say({ address: lease.address, uiUrl: lease.uiUrl });
+    say({ address: lease.address });
     process.stdin.resume();
   } catch ({ code, message }) {
     say({ code, message });
@@ -137,7 +141,6 @@ describe.concurrent('the embedded server', () => {
     expect(lease.address).toMatch(/^127\.0\.0\.1:/);
     expect(fs.readFileSync(join(home, 'environment'), 'utf8')).not.toContain('sk-secret');
     expect(fs.existsSync(join(home, 'temporal.db-wal'))).toBe(true);
-    expect((await fetch(lease.uiUrl)).status).toBe(200);
 
     const pid = serverPid(home);
     await users[0].leave();
@@ -244,7 +247,7 @@ describe.concurrent('the embedded server', () => {
     expect([one.code, two.code]).toEqual([undefined, undefined]);
     expect(one.address).not.toBe(two.address);
     expect(fs.readFileSync(join(machine.XDG_CACHE_HOME, 'calls'), 'utf8')).toMatch(
-      /^create .* --override-channels --channel conda-forge temporalio-cli\n$/,
+      /^create .* --override-channels --channel conda-forge temporalio-cli==1\.7\.0\n$/,
     );
     expect(users.flatMap(({ events }) => events)).toContainEqual({ notice: expect.stringContaining('Installing') });
     await Promise.all(users.map(({ leave }) => leave()));
@@ -254,6 +257,81 @@ describe.concurrent('the embedded server', () => {
       code: 'SERVER_VERSION_MISMATCH',
       message: expect.stringMatching(/made by Temporal Server \d.* has 9\.9\.9\. Set LONGHAUL_TEMPORAL_BIN/),
     });
+  });
+
+  test(
+    'opens its folder after a patch upgrade, and installs its own version after a larger one',
+    { tags: ['slow'] },
+    async ({ expect }) => {
+      const home = folder();
+      const claiming = (version) =>
+        script(`[ "$1" = --version ] && echo "(Server ${version}, UI 9.0.0)" && exit; exec '${temporal}' "$@"`);
+      const first = user(home, { LONGHAUL_TEMPORAL_BIN: claiming('unasked') });
+      await startWorkflow((await first.joined).address);
+      await first.leave();
+
+      const patched = claiming(readServerRecord(home).version.replace(/\d+$/, '99'));
+      const second = user(home, { LONGHAUL_TEMPORAL_BIN: patched });
+      expect(await second.joined).toEqual({ address: expect.any(String) });
+      expect(await workflowStatus((await second.joined).address)).toBe('RUNNING');
+      await second.leave();
+
+      fs.copyFileSync(claiming('9.9.9'), patched);
+      writeServerRecord(home, { ...readServerRecord(home), version: '1.31.0' });
+      const third = user(home, machineWithConda(`mkdir -p "$5/bin"; cp '${claiming('1.31.0')}' "$5/bin"`));
+      expect(await third.joined).toEqual({ address: expect.any(String) });
+      expect(await workflowStatus((await third.joined).address)).toBe('RUNNING');
+      await third.leave();
+    },
+  );
+
+  test('is found again where the process list garbles the name of its folder', async ({ expect }) => {
+    const home = folder('données-日本-');
+    // As macOS is asked, by a program with no LANG.
+    const asOnMac = `import { findLiveServer } from '${new URL('../../dist/client/discovery.js', import.meta.url).href}';
+      Object.defineProperty(process, 'platform', { value: 'darwin' });
+      console.log(findLiveServer(process.argv[1])?.address);`;
+    const findFrom = async (path) => {
+      const options = { env: { PATH: process.env.PATH, LC_ALL: 'C' } };
+      return (await run(process.execPath, ['--input-type=module', '-e', asOnMac, path], options)).stdout.trim();
+    };
+    const { joined, leave } = user(home);
+    const { address } = await joined;
+    expect(await findFrom(home)).toBe(address);
+
+    const copy = fs.mkdtempSync(join(root, 'données-中国-'));
+    fs.copyFileSync(join(home, 'server.json'), join(copy, 'server.json'));
+    expect(await findFrom(copy)).toBe('undefined');
+    await leave();
+  });
+
+  test('that release 0.1.0 started is joined, stopped and started again', { tags: ['slow'] }, async ({ expect }) => {
+    const home = folder('données-');
+    const [port, uiPort] = [await freePort(), await freePort()];
+    const mark = `--env-file=${join(fs.realpathSync(home), 'temporal.yaml')}`;
+    const where = ['--db-filename=temporal.db', '--ip=127.0.0.1', `--port=${port}`, `--ui-port=${uiPort}`];
+    const old = spawn(temporal, ['server', 'start-dev', mark, ...where], { cwd: home, detached: true });
+    cleanups.push(() => old.kill('SIGKILL'));
+    const [banner] = await once(old.stdout, 'data');
+    const { size, mtimeMs } = fs.statSync(temporal);
+    const address = `127.0.0.1:${port}`;
+    writeServerRecord(home, {
+      binary: { path: temporal, size, mtimeMs },
+      version: /Server ([\d.]+)/.exec(banner)[1],
+      pid: old.pid,
+      address,
+      uiUrl: `http://127.0.0.1:${uiPort}`,
+      state: 'running',
+    });
+    await startWorkflow(address);
+
+    const joining = user(home);
+    expect(await joining.joined).toEqual({ address });
+    await Promise.all([joining.leave(), once(old, 'exit')]);
+    const later = user(home);
+    expect(await workflowStatus((await later.joined).address)).toBe('RUNNING');
+    expect(readServerRecord(home).uiUrl).toBeUndefined();
+    await later.leave();
   });
 
   test('reports each failure in one line that names the fix', async ({ expect }) => {

@@ -6,7 +6,7 @@ import type { ServerRecord } from '../../client/discovery.js';
 import { LonghaulError } from '../../core/errors.js';
 import { bareEnvironment } from './environment.js';
 import { findOnPath, isExecutable } from './executables.js';
-import { cachedBinary, installTemporal, type NoticeOptions } from './install.js';
+import { cachedBinary, installTemporal, PINNED, type NoticeOptions } from './install.js';
 
 type Binary = ServerRecord['binary'];
 
@@ -15,26 +15,38 @@ export async function findTemporalBinary(options: NoticeOptions = {}): Promise<s
   return installedBinaries()[0] ?? installTemporal(options);
 }
 
-/** The binary to run on a data folder. `maker` made its database, which only that server version is sure to open. */
+/** The binary to run on a data folder. `maker` last ran on its database, and decides which versions can open it. */
 export async function binaryFor(
   home: string,
   maker: (Binary & { version: string }) | undefined,
   options: NoticeOptions,
 ): Promise<Binary> {
   if (!maker) return describe(await findTemporalBinary(options));
-  const installed = installedBinaries(maker.path);
+  const series = seriesOf(maker.version);
   const others: string[] = [];
-  for (const path of installed.length > 0 ? installed : [await installTemporal(options)]) {
+  for await (const path of candidates(maker.path, series, options)) {
     const binary = describe(path);
     if (path === maker.path && binary.size === maker.size && binary.mtimeMs === maker.mtimeMs) return binary;
     const version = await askVersion(path);
-    if (version === maker.version) return binary;
+    if (version && seriesOf(version) === series) return binary;
     others.push(`${path} has ${version ?? 'no version to report'}`);
   }
+  const found = others.join(' and ') || 'no Temporal CLI is installed';
   throw new LonghaulError(
     'SERVER_VERSION_MISMATCH',
-    `The data folder ${home} was made by Temporal Server ${maker.version}, but ${others.join(' and ')}. Set LONGHAUL_TEMPORAL_BIN to a Temporal CLI with Server ${maker.version}, or LONGHAUL_HOME to a new folder.`,
+    `The data folder ${home} was made by Temporal Server ${maker.version}, but ${found}. Set LONGHAUL_TEMPORAL_BIN to a Temporal CLI with Server ${series}, or LONGHAUL_HOME to a new folder.`,
   );
+}
+
+/** Releases that differ only in their patch number share a schema. A pre-release is a series of its own. */
+const seriesOf = (version: string) => version.replace(/^(\d+\.\d+)\.\d+$/, '$1.x');
+
+/** The installed binaries, and then a new install if that would bring the right series. */
+async function* candidates(recorded: string, series: string, options: NoticeOptions): AsyncGenerator<string> {
+  const installed = installedBinaries(recorded);
+  yield* installed;
+  const canInstall = !configuredBinary() && !installed.includes(cachedBinary());
+  if (canInstall && seriesOf(PINNED.server) === series) yield await installTemporal(options);
 }
 
 /** Reads the banner or the output of `--version`. The CLI's own version is no use: conda-forge's says 0.0.0-DEV. */
@@ -42,8 +54,10 @@ export function serverVersionIn(output: string): string | undefined {
   return /\(Server ([\w.+-]+)/.exec(output)?.[1];
 }
 
+const configuredBinary = () => process.env.LONGHAUL_TEMPORAL_BIN?.trim();
+
 function installedBinaries(recorded?: string): string[] {
-  const configured = process.env.LONGHAUL_TEMPORAL_BIN?.trim();
+  const configured = configuredBinary();
   if (!configured) {
     const paths = new Set([recorded, cachedBinary(), findOnPath('temporal')]);
     return [...paths].filter((path) => path !== undefined).filter(isExecutable);

@@ -3,10 +3,14 @@
 import { messageOf } from '../../core/errors.js';
 import { oneLine } from '../../core/text.js';
 
+const [downloadDir, version] = process.argv.slice(2);
+// The download may need a proxy, but the SDK's connection to the test server on this machine must not use it.
+process.env.no_grpc_proxy = '127.0.0.1';
+
 try {
   const { TestWorkflowEnvironment } = await import('@temporalio/testing');
   const environment = await TestWorkflowEnvironment.createLocal({
-    server: { executable: { type: 'cached-download', downloadDir: process.argv[2] }, startupTimeout: '1 minute' },
+    server: { executable: { type: 'cached-download', downloadDir, version }, startupTimeout: '1 minute' },
   });
   await environment.teardown();
 } catch (error) {

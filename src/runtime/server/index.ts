@@ -5,8 +5,7 @@ import { prepareHome } from '../../client/home.js';
 import { isRunning } from '../../client/server-process.js';
 import { LonghaulError, messageOf } from '../../core/errors.js';
 import { oneLine } from '../../core/text.js';
-import type { NoticeOptions } from './install.js';
-import { ensureServer } from './start.js';
+import { ensureServer, type StartOptions } from './start.js';
 
 export { findTemporalBinary } from './binary.js';
 
@@ -16,7 +15,8 @@ const RESTART_BACKOFF_MS = 2000;
 /** One user's share in the embedded server of a data folder. */
 export interface ServerLease {
   readonly address: string;
-  readonly uiUrl: string;
+  /** The server that is running now. */
+  readonly record: ServerRecord;
   /** Calls `listener` when the server has died and come back on another port. */
   onMove(listener: (address: string) => void): void;
   /** Stops the server if this was its last user. Synchronous and idempotent; it also runs when the process exits. */
@@ -24,7 +24,7 @@ export interface ServerLease {
 }
 
 /** Joins the server of a data folder, starting it if need be, and keeps it running until the lease is released. */
-export async function joinServer(folder: string, options: NoticeOptions = {}): Promise<ServerLease> {
+export async function joinServer(folder: string, options: StartOptions = {}): Promise<ServerLease> {
   const home = resolve(folder);
   prepareHome(home);
   let leave: (() => void) | undefined;
@@ -48,7 +48,7 @@ class Lease implements ServerLease {
   readonly #listeners: ((address: string) => void)[] = [];
   readonly #released = new AbortController();
 
-  constructor(home: string, server: ServerRecord, leave: () => void, options: NoticeOptions) {
+  constructor(home: string, server: ServerRecord, leave: () => void, options: StartOptions) {
     this.#server = server;
     this.#leave = leave;
     void this.#watch(home, options);
@@ -58,8 +58,8 @@ class Lease implements ServerLease {
     return this.#server.address;
   }
 
-  get uiUrl(): string {
-    return this.#server.uiUrl;
+  get record(): ServerRecord {
+    return this.#server;
   }
 
   onMove(listener: (address: string) => void): void {
@@ -71,7 +71,7 @@ class Lease implements ServerLease {
     this.#leave();
   }
 
-  async #watch(home: string, options: NoticeOptions): Promise<void> {
+  async #watch(home: string, options: StartOptions): Promise<void> {
     const { signal } = this.#released;
     let failing = false;
     while (!signal.aborted) {

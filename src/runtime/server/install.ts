@@ -8,6 +8,9 @@ import { oneLine } from '../../core/text.js';
 import { waitForLock } from '../../platform/file-lock.js';
 import { executableName, findOnPath, isExecutable } from './executables.js';
 
+/** What both installers fetch: the release of the Temporal CLI that the tests run on, and the server inside it. */
+export const PINNED = { cli: '1.7.0', server: '1.31.0' };
+
 const INSTALL_TIMEOUT_MS = 15 * 60_000;
 
 export interface NoticeOptions {
@@ -35,7 +38,7 @@ export async function installTemporal(options: NoticeOptions): Promise<string> {
   const cache = cacheFolder();
   const conda = ['micromamba', 'mamba', 'conda'].map(findOnPath).find((path) => path !== undefined);
   const source = conda ? condaForge(conda) : sdkDownload;
-  options.onNotice?.(`Installing the Temporal CLI from ${source.name} into ${cache}. This happens once.`);
+  options.onNotice?.(`Installing the Temporal CLI ${PINNED.cli} from ${source.name} into ${cache}. This happens once.`);
   try {
     await mkdir(cache, { recursive: true });
     const unlock = await waitForLock(join(cache, 'install.lock'), 'exclusive');
@@ -73,7 +76,7 @@ function condaForge(tool: string): Source {
     async fetch(folder) {
       const prefix = join(folder, 'env');
       const channel = ['--override-channels', '--channel', 'conda-forge'];
-      await run(tool, ['create', '--yes', '--quiet', '--prefix', prefix, ...channel, 'temporalio-cli']);
+      await run(tool, ['create', '--yes', '--quiet', '--prefix', prefix, ...channel, `temporalio-cli==${PINNED.cli}`]);
       return ['bin', 'Library/bin'].map((bin) => join(prefix, bin, executableName('temporal')));
     },
   };
@@ -82,7 +85,7 @@ function condaForge(tool: string): Source {
 const sdkDownload: Source = {
   name: 'temporal.download',
   async fetch(folder) {
-    await run(process.execPath, [fileURLToPath(new URL('download.js', import.meta.url)), folder]);
+    await run(process.execPath, [fileURLToPath(new URL('download.js', import.meta.url)), folder, `v${PINNED.cli}`]);
     return (await readdir(folder)).map((name) => join(folder, name));
   },
 };

@@ -10,13 +10,13 @@ const ROUND_MS = 1000;
 const IDLE_ROUNDS = 15;
 const MAX_LOG_BYTES = 5 * 1024 * 1024;
 
-const { home, pid, mark } = JSON.parse(process.argv[2]!) as { home: string; pid: number; mark: string };
+const { home, pid, marks } = JSON.parse(process.argv[2]!) as { home: string; pid: number; marks: string[] };
 const isRecorded = () => readServerRecord(home)?.pid === pid;
 let idleRounds = 0;
 
 function tend(): void {
   // The folder was deleted or replaced, so nobody can find this server again.
-  if (!isRecorded()) return killIfRunsWith(pid, mark);
+  if (!isRecorded()) return killIfRunsWith(pid, ...marks);
   const unused = whileUnused(home, () => {
     if (idleRounds >= IDLE_ROUNDS && isRecorded()) stopServer(home);
   });

@@ -9,17 +9,14 @@ const RELEASE_WAIT_MS = 300;
 
 export interface Ports {
   grpc: number;
-  ui: number;
+  ui?: number;
 }
 
-/** A crashed server's ports, so that its clients just reconnect; else those of the `temporal` command; else any. */
-export async function preferredPorts(previous: ServerRecord | undefined, wait: WaitOptions): Promise<Ports> {
+/** A crashed server's port, so that its clients just reconnect; else that of the `temporal` command; else any. */
+export async function preferredPort(previous: ServerRecord | undefined, wait: WaitOptions): Promise<number> {
   if (previous) await letGo(previous, wait);
-  const crashed = previous && previous.state !== 'stopped' ? [previous] : [];
-  return {
-    grpc: await firstFree(...crashed.map(({ address }) => portOf(address)), 7233),
-    ui: await firstFree(...crashed.map(({ uiUrl }) => portOf(uiUrl)), 8233),
-  };
+  const crashed = previous && previous.state !== 'stopped' ? [portOf(previous.address)] : [];
+  return freePort(...crashed, 7233);
 }
 
 /** A killed process keeps its ports for a moment after it has vanished. */
@@ -28,13 +25,9 @@ async function letGo({ address, stoppedAt = Infinity }: ServerRecord, wait: Wait
   while (Date.now() < deadline && !(await probe(portOf(address)))) await sleep(20, undefined, wait);
 }
 
-export async function anyPorts(): Promise<Ports> {
-  return { grpc: await firstFree(), ui: await firstFree() };
-}
-
 const portOf = (address: string) => Number(address.split(':').at(-1));
 
-async function firstFree(...preferred: number[]): Promise<number> {
+export async function freePort(...preferred: number[]): Promise<number> {
   for (const candidate of [...preferred, ANY_PORT]) {
     const port = await probe(candidate);
     if (port) return port;

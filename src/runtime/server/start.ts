@@ -6,7 +6,7 @@ import { fileURLToPath } from 'node:url';
 import {
   findLiveServer,
   readServerRecord,
-  serverMark,
+  serverMarks,
   writeServerRecord,
   type ServerRecord,
 } from '../../client/discovery.js';
@@ -19,12 +19,13 @@ import { binaryFor, serverVersionIn } from './binary.js';
 import { bareEnvironment } from './environment.js';
 import { DATABASE, logPath, olderLogPath } from './files.js';
 import type { NoticeOptions } from './install.js';
-import { anyPorts, LOOPBACK, preferredPorts, probe, type Ports } from './ports.js';
+import { freePort, LOOPBACK, preferredPort, probe, type Ports } from './ports.js';
 
 const BOOT_TIMEOUT_MS = 60_000;
 const PORT_ATTEMPTS = 4;
 const POLL_MS = 10;
-const BANNER = /UI: +http/;
+/** The last line that the server prints once it is ready. */
+const BANNER = /Metrics: +http/;
 const PORT_TAKEN = /address already in use|only one usage of each socket address/i;
 
 export const SERVER_OPTIONS = [
@@ -44,10 +45,19 @@ export const SERVER_OPTIONS = [
   '--dynamic-config-value=matching.numTaskqueueReadPartitions=1',
   '--dynamic-config-value=matching.numTaskqueueWritePartitions=1',
   '--dynamic-config-value=frontend.enableServerVersionCheck=false',
+  // A web page can reach any HTTP port on this machine, and these two cannot be turned off. So the HTTP API answers
+  // to no host name at all, and the metrics leave out the task queues, whose names hold the machine's name.
+  '--dynamic-config-value=frontend.httpAllowedHosts=[]',
+  '--dynamic-config-value=metrics.breakdownByTaskQueue=false',
 ];
 
+export interface StartOptions extends NoticeOptions {
+  /** Runs this binary for the pages of Temporal's UI alone. The UI's port is open to any web page, so it gets no data. */
+  onlyUiOf?: ServerRecord['binary'];
+}
+
 /** Returns the folder's running server, which is started if there is none. The caller must hold the server. */
-export async function ensureServer(home: string, options: NoticeOptions & WaitOptions): Promise<ServerRecord> {
+export async function ensureServer(home: string, options: StartOptions & WaitOptions): Promise<ServerRecord> {
   const unlock = await waitForLock(join(home, 'server-start.lock'), 'exclusive', options);
   try {
     return findLiveServer(home) ?? (await startServer(home, options));
@@ -56,11 +66,16 @@ export async function ensureServer(home: string, options: NoticeOptions & WaitOp
   }
 }
 
-async function startServer(home: string, options: NoticeOptions & WaitOptions): Promise<ServerRecord> {
+async function startServer(home: string, options: StartOptions & WaitOptions): Promise<ServerRecord> {
   const previous = await clearLeftovers(home, options);
+  const { onlyUiOf } = options;
+  // It is empty, and may be another version's.
+  if (onlyUiOf) removeDatabase(home);
   const version = existsSync(join(home, DATABASE)) ? previous?.version : undefined;
-  const binary = await binaryFor(home, previous && version ? { ...previous.binary, version } : undefined, options);
-  let ports = await preferredPorts(previous, options);
+  const maker = previous && version ? { ...previous.binary, version } : undefined;
+  const binary = onlyUiOf ?? (await binaryFor(home, maker, options));
+  const anyPorts = async (): Promise<Ports> => ({ grpc: await freePort(), ui: onlyUiOf && (await freePort()) });
+  let ports = onlyUiOf ? await anyPorts() : { grpc: await preferredPort(previous, options) };
   for (let attempt = 1; ; attempt++) {
     options.signal?.throwIfAborted();
     const outcome = await boot(home, { binary, version }, ports, options);
@@ -77,13 +92,15 @@ async function startServer(home: string, options: NoticeOptions & WaitOptions): 
 async function clearLeftovers(home: string, wait: WaitOptions): Promise<ServerRecord | undefined> {
   const record = readServerRecord(home);
   if (!record) return undefined;
-  const mark = serverMark(home);
-  killIfRunsWith(record.pid, mark);
-  while (runsWith(record.pid, mark)) await sleep(POLL_MS, undefined, wait);
-  if (record.creating) {
-    for (const suffix of ['-wal', '-shm', '-journal', '']) rmSync(join(home, DATABASE + suffix), { force: true });
-  }
+  const marks = serverMarks(home);
+  killIfRunsWith(record.pid, ...marks);
+  while (runsWith(record.pid, ...marks)) await sleep(POLL_MS, undefined, wait);
+  if (record.creating) removeDatabase(home);
   return record;
+}
+
+function removeDatabase(home: string): void {
+  for (const suffix of ['-wal', '-shm', '-journal', '']) rmSync(join(home, DATABASE + suffix), { force: true });
 }
 
 /** Resolves to the record of the ready server, or to how it failed. */
@@ -94,17 +111,18 @@ async function boot(
   { ref }: WaitOptions,
 ): Promise<ServerRecord | string> {
   const creating = !existsSync(join(home, DATABASE));
-  const mark = serverMark(home);
-  const server = spawnServer(home, origin.binary.path, ports, mark);
+  const marks = serverMarks(home);
+  const server = spawnServer(home, origin.binary.path, ports, marks);
   const { pid } = server;
   if (pid === undefined) {
     return new Promise((resolve) => server.once('error', (error) => resolve(`could not be run (${error.message})`)));
   }
-  const found = { ...origin, pid, address: `${LOOPBACK}:${ports.grpc}`, uiUrl: `http://${LOOPBACK}:${ports.ui}` };
+  const uiUrl = ports.ui ? `http://${LOOPBACK}:${ports.ui}` : undefined;
+  const found = { ...origin, pid, address: `${LOOPBACK}:${ports.grpc}`, uiUrl };
   let ready: ServerRecord | undefined;
   try {
     writeServerRecord(home, { ...found, state: 'starting', creating });
-    spawnJanitor(home, pid, mark);
+    spawnJanitor(home, pid, marks);
     const deadline = performance.now() + BOOT_TIMEOUT_MS;
     // No signal here: a start that has begun is finished for the other users.
     for (; performance.now() < deadline; await sleep(POLL_MS, undefined, { ref })) {
@@ -120,27 +138,28 @@ async function boot(
     }
     return `was not ready after ${BOOT_TIMEOUT_MS / 1000} s`;
   } finally {
-    if (!ready) killIfRunsWith(pid, mark);
+    if (!ready) killIfRunsWith(pid, ...marks);
   }
 }
 
-function spawnServer(home: string, binary: string, ports: Ports, mark: string): ChildProcess {
+function spawnServer(home: string, binary: string, ports: Ports, marks: string[]): ChildProcess {
   if (existsSync(logPath(home))) renameSync(logPath(home), olderLogPath(home));
   // Append mode lets the janitor cut the file under the running server.
   const log = openSync(logPath(home), 'a', 0o600);
   // The database's name is relative because Temporal puts it in a URI unescaped, where `?`, `#` and `%` would break.
-  const where = [`--db-filename=${DATABASE}`, `--ip=${LOOPBACK}`, `--port=${ports.grpc}`, `--ui-port=${ports.ui}`];
+  const where = [`--db-filename=${DATABASE}`, `--ip=${LOOPBACK}`, `--port=${ports.grpc}`];
+  const ui = ports.ui ? `--ui-port=${ports.ui}` : '--headless';
   try {
-    return detach(binary, ['server', 'start-dev', mark, ...where, ...SERVER_OPTIONS], home, log);
+    return detach(binary, ['server', 'start-dev', ...marks, ...where, ui, ...SERVER_OPTIONS], home, log);
   } finally {
     closeSync(log);
   }
 }
 
-function spawnJanitor(home: string, pid: number, mark: string): void {
+function spawnJanitor(home: string, pid: number, marks: string[]): void {
   const script = fileURLToPath(new URL('janitor.js', import.meta.url));
   // As JSON, because Node takes a bare `--env-file` for its own option, even after the script's name.
-  const job = JSON.stringify({ home, pid, mark });
+  const job = JSON.stringify({ home, pid, marks });
   // Without a janitor the server still works, and its last user still stops it.
   detach(process.execPath, [script, job], home, 'ignore').on('error', () => {});
 }
