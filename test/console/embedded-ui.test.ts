@@ -92,7 +92,7 @@ test.runIf(process.platform === 'linux')(
     expect(await ask(url + HISTORY)).toMatchObject({ status: 200, body: expect.stringContaining(ID) });
     const [started] = JSON.parse((await ask(url + HISTORY)).body).history.events;
     const { originalExecutionRunId: runId } = started.workflowExecutionStartedEventAttributes;
-    const asFile = await ask(url + HISTORY.replace(/history$/, `run/${runId}/history.json`));
+    const asFile = await ask(url + encodeURI(HISTORY).replace(/history$/, `run/${runId}/history.json`));
     expect(JSON.parse(asFile.body)[0]).toEqual(started);
     const statuses = await Promise.all([
       ask(url + HISTORY, { host: `rebound.test:${port}` }),

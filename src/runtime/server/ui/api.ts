@@ -1,5 +1,6 @@
 // Temporal's HTTP API, which its UI calls, served over our gRPC connection. The server's own HTTP port cannot be used
 // for this: it finds no workflow whose id holds a slash.
+import { unescape } from 'node:querystring';
 import { isGrpcServiceError, type Client } from '@temporalio/client';
 import proto from '@temporalio/proto';
 import { Hono, type HonoRequest } from 'hono';
@@ -53,7 +54,8 @@ export function temporalApi(backend: Backend): Hono {
   // The UI's server adds this route, for the link to a history as JSON.
   app.get('/v1/namespaces/:namespace/workflows/:id/run/:runId/history.json', async ({ req }) => {
     const { id, runId } = req.param();
-    const { events } = await call(req, (client) => client.workflow.getHandle(id, runId).fetchHistory());
+    // For this route alone, the UI encodes the id twice.
+    const { events } = await call(req, (client) => client.workflow.getHandle(unescape(id), runId).fetchHistory());
     const eventType = root.lookupType('temporal.api.history.v1.HistoryEvent');
     return Response.json(events?.map((event): unknown => protojson.toJson(eventType, event)));
   });
