@@ -22,7 +22,7 @@ export function parseModel({ model, baseUrl }: ModelOptions) {
     const problem = model
       ? `"${model}" is not provider/model.`
       : 'No model is set, and there is no longhaul.config.ts for this session.';
-    const fix = `Pass --model, such as --model anthropic/claude-sonnet-5-6. Providers: ${[...PROVIDERS.keys()].join(', ')}.`;
+    const fix = `Pass --model, such as --model anthropic/claude-sonnet-5-5. Providers: ${[...PROVIDERS.keys()].join(', ')}.`;
     throw new LonghaulError('INVALID_OPTION', `${problem} ${fix}`);
   }
   if (baseUrl !== undefined && !(/^https?:\/\//i.test(baseUrl) && URL.canParse(baseUrl))) {

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { AssistantMessage, AssistantPart, Message, UserContent } from '../core/messages.js';
-import type { ModelRequest } from '../core/provider.js';
 import { hasText, type InputPart, inputParts, textPart } from './content.js';
+import type { FittedRequest } from './fit.js';
 
 export interface Result {
   id: string;
@@ -12,8 +12,6 @@ export interface Result {
 /** How one wire API writes each kind of message. */
 export interface Dialect<Wire> {
   provider: string;
-  /** The call ids that the API accepts. It must accept nine letters and digits, which replace any other id. */
-  callId: RegExp;
   user(parts: InputPart[]): Wire;
   /** Gives nothing if none of the parts can be sent. */
   assistant(parts: AssistantPart[], message: AssistantMessage): Wire | undefined;
@@ -60,8 +58,8 @@ function replayable(message: AssistantMessage, own: boolean, ids: CallIds): Assi
 }
 
 /** Writes the conversation so that the API accepts it, whichever provider wrote it and wherever it was interrupted. */
-export function encodeConversation<Wire>({ messages, model }: ModelRequest, dialect: Dialect<Wire>): Wire[] {
-  const ids = new CallIds(dialect.callId);
+export function encodeConversation<Wire>({ messages, model, accepts }: FittedRequest, dialect: Dialect<Wire>): Wire[] {
+  const ids = new CallIds(accepts.callId);
   const wire: Wire[] = [];
   let modelSpokeLast = false;
   // Many models refuse to speak twice in a row.

@@ -8,6 +8,8 @@ export interface ProviderSettings {
   baseURL?: string;
 }
 
+export const PROVIDER_SETTINGS = ['apiKey', 'baseURL'] as const;
+
 export interface Vendor {
   url: string;
   keyVariable: string;
@@ -54,9 +56,19 @@ export function endpointOf(settings: ProviderSettings, vendor: Vendor): () => En
   };
 }
 
+/** The SDKs cannot wait for ever, and give up on headers after 10 minutes by default. This is a timer's longest delay. */
+const NO_TIMEOUT_MS = 2 ** 31 - 1;
+
 /** The client options that the Anthropic and OpenAI SDKs share. Retries and timeouts belong to the caller. */
 export function clientOptions({ apiKey }: Endpoint, fetch: typeof globalThis.fetch) {
   // Without a key, the SDKs would look for other credentials. The placeholder's header is never sent.
-  const defaultHeaders = { authorization: apiKey ? `Bearer ${apiKey}` : null };
-  return { apiKey: apiKey ?? 'none', defaultHeaders, fetch, maxRetries: 0, logLevel: 'off' as const };
+  const defaultHeaders = { authorization: apiKey ? `Bearer ${apiKey}` : null, 'x-stainless-timeout': null };
+  return {
+    apiKey: apiKey ?? 'none',
+    defaultHeaders,
+    fetch,
+    maxRetries: 0,
+    timeout: NO_TIMEOUT_MS,
+    logLevel: 'off' as const,
+  };
 }

@@ -1,4 +1,5 @@
 import type { StreamEvent } from '../core/provider.js';
+import type { TokenCounts } from '../core/usage.js';
 import { outboundFetch } from '../platform/http.js';
 import { classifyError, type FailureSource, providerError } from './failures.js';
 
@@ -9,6 +10,11 @@ export interface Decoder<WireEvent> {
   read(event: WireEvent): Iterable<StreamEvent>;
   /** Called when the stream has closed. Gives nothing if the API's terminal event never came. */
   end(): [...StreamEvent[], Finish] | undefined;
+}
+
+/** Tells what the API has counted so far, unless that is still nothing. */
+export function usageSoFar(usage: TokenCounts | undefined): StreamEvent[] {
+  return usage && usage.in + usage.out > 0 ? [{ type: 'usage', usage }] : [];
 }
 
 /** What the SDK must use for its request. */
@@ -81,8 +87,13 @@ export async function* exchange<WireEvent>(
       // The SDKs end an aborted stream as if it were complete.
       signal.throwIfAborted();
       if (next.done) break;
-      const decoded = [...decoder.read(next.value)];
-      yield* decoded.length ? decoded : [{ type: 'ping' as const }];
+      let isSilent = true;
+      // One by one, so that the counts which come with a failure are seen before it.
+      for (const event of decoder.read(next.value)) {
+        isSilent = false;
+        yield event;
+      }
+      if (isSilent) yield { type: 'ping' };
     }
     const ending = decoder.end();
     if (!ending) throw providerError('cut_stream', source, { message: 'the stream closed before its last event' });

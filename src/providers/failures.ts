@@ -9,6 +9,8 @@ export interface ApiFailure {
   type?: string;
   code?: string;
   message: string;
+  /** The parts of the request that the API names, such as `messages.0.content.1`. */
+  places?: string[];
   retryAfterMs?: number;
 }
 
@@ -21,9 +23,33 @@ export interface FailureSource {
   readError?(error: unknown): ApiFailure | undefined;
 }
 
-const OVERFLOW =
-  /context_length_exceeded|request_too_large|prompt is too long|context (window|limit)|input token count|maximum (context|prompt) length|reduce the length|available context size/i;
-const QUOTA = /insufficient_quota|spend_limit_reached|usage_limit_reached|billing_error|credit balance is too low/i;
+const anyOf = (...wordings: RegExp[]) => new RegExp(wordings.map(({ source }) => source).join('|'), 'i');
+
+const OVERFLOW = anyOf(
+  /context[ _](length|window|limit|size)/,
+  /request_too_large|model_max_prompt_tokens/,
+  /(prompt|input) (is )?too long/,
+  /input token count|prompt token count/,
+  /maximum (prompt|input|model) length|range of input length/,
+  /exceeded model token limit/,
+  /reduce the length/,
+);
+// Not "exceeded your current quota", which Gemini also says of a limit for one minute.
+const QUOTA = anyOf(
+  /insufficient[ _](quota|balance|credits?|funds)|exceeded_current_quota/,
+  /credit balance is too low|credit[ _]limit|all available credits|arrearage/,
+  /spend(ing)?[ _](limit|cap)|usage_limit_reached|reached your .{0,30}usage limit/,
+  /billing_(error|not_active|unavailable)|billing[ _]hard[ _]limit|blocked_api_access/,
+  /key limit exceeded|budget_exceeded|budget has been exceeded/,
+);
+/** How Groq, llama.cpp and Ollama say that the model wrote badly. Another sample may be fine. */
+const MALFORMED = anyOf(
+  /tool_use_failed|json_validate_failed/,
+  /failed to parse input at pos/,
+  /error parsing tool call/,
+);
+
+const PLACES_SHOWN = 5;
 
 const CODE_BY_STATUS: Record<number, ProviderErrorCode> = {
   401: 'auth',
@@ -47,9 +73,9 @@ const CODE_BY_NAME: [RegExp, ProviderErrorCode][] = [
 function codeOf({ status, type = '', code = '', message }: ApiFailure): ProviderErrorCode {
   const names = `${code} ${type}`;
   const said = `${names} ${message}`;
+  // First, because these quote the model, which may have written anything.
+  if (MALFORMED.test(said)) return 'malformed_reply';
   if (QUOTA.test(said)) return 'quota';
-  // Groq's name for a call that the model wrote badly. Another sample may be fine.
-  if (code === 'tool_use_failed') return 'malformed_reply';
   const general = status
     ? (CODE_BY_STATUS[status] ?? (status >= 500 ? 'server_error' : 'invalid_request'))
     : (CODE_BY_NAME.find(([pattern]) => pattern.test(names))?.[1] ?? 'server_error');
@@ -76,11 +102,13 @@ function explain(code: ProviderErrorCode, { keySetting = 'the API key' }: Failur
 
 /** A `ProviderError` whose message is one line: the cause, what the other side said, the fix. */
 export function providerError(code: ProviderErrorCode, source: FailureSource, failure: ApiFailure): ProviderError {
-  const { status, retryAfterMs } = failure;
+  const { status, retryAfterMs, places = [] } = failure;
   const [cause, fix] = explain(code, source);
   // Redacted before it is shortened, or a cut could leave half a key.
   const said = oneLine(redact(failure.message), 400).replace(/\.$/, '');
-  const message = `${redact(source.label)} ${cause}${status ? ` (${status})` : ''}: ${said}. ${fix}`.trimEnd();
+  const more = places.length > PLACES_SHOWN ? ` and ${places.length - PLACES_SHOWN} more` : '';
+  const where = places.length ? ` (at ${oneLine(redact(places.slice(0, PLACES_SHOWN).join(', ')), 400)}${more})` : '';
+  const message = `${redact(source.label)} ${cause}${status ? ` (${status})` : ''}: ${said}${where}. ${fix}`.trimEnd();
   return new ProviderError(code, message, { status, retryAfterMs });
 }
 
@@ -120,12 +148,17 @@ function apiFailureOf(error: unknown, rawBody?: string): ApiFailure | undefined 
   if (!isRecord(error) || !(error.status || error.error)) return undefined;
   const outer = isRecord(error.error) ? error.error : {};
   const body = isRecord(outer.error) ? outer.error : outer;
+  const details = isRecord(body.details) ? body.details : {};
+  const message = asText(body.message) ?? asText(error.error) ?? asText(rawBody) ?? messageOf(error);
+  // OpenRouter says only "Provider returned error", and passes on that provider's answer here.
+  const upstream = isRecord(body.metadata) ? asText(body.metadata.raw) : undefined;
   return {
     // Gateways put the status of an error inside a stream in its body.
     status: asStatus(error.status) ?? asStatus(body.code) ?? asStatus(body.status_code),
     type: asText(body.type),
     code: asText(error.errorCode) ?? asText(body.code),
-    message: asText(body.message) ?? asText(error.error) ?? asText(rawBody) ?? messageOf(error),
+    message: upstream ? `${message}: ${upstream}` : message,
+    places: [details.paths, body.param].flat().flatMap((place) => asText(place) ?? []),
   };
 }
 

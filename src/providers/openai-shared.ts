@@ -19,10 +19,6 @@ export async function openaiClient(endpoint: Endpoint, fetch: typeof globalThis.
   });
 }
 
-/** Other models reject `none` as a reasoning effort, or the whole field. */
-export const takesNoEffort = (model: string): boolean =>
-  /^gpt-(5\.|[6-9])/.test(model) && !/-(codex|pro|chat)\b/.test(model);
-
 export const urlOf = ({ source, mimeType }: Media): string =>
   source.type === 'url' ? source.url : `data:${mimeType};base64,${source.data}`;
 
@@ -31,6 +27,8 @@ export const outputFormat = (schema: JsonSchema) => ({
   schema,
   strict: schema.type === 'object' && isStrict(schema),
 });
+
+export const chatOutputFormat = (schema: JsonSchema) => ({ type: 'json_schema', json_schema: outputFormat(schema) });
 
 const NOT_STRICT = ['oneOf', 'allOf', 'not', 'if', 'patternProperties', 'propertyNames', 'prefixItems', 'uniqueItems'];
 

@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module';
 import type { Provider } from '../core/provider.js';
 import type { TokenCounts } from '../core/usage.js';
+import { capabilitiesOf } from './capabilities.js';
 
 /** US dollars for a million tokens. Cache reads and writes cost what other input does, unless they are given. */
 export interface Price {
@@ -58,8 +59,10 @@ export function costOf(choice: ModelChoice, usage: TokenCounts, prices: Prices =
   );
 }
 
-export const contextWindowOf = (choice: ModelChoice): number | undefined =>
-  lookUp(choice, { in: 0, out: 0 })?.model.context_window;
+export function contextWindowOf(choice: ModelChoice): number | undefined {
+  if (!choice.provider.vendor) return undefined;
+  return lookUp(choice, { in: 0, out: 0 })?.model.context_window ?? capabilitiesOf({ model: choice.model }).window;
+}
 
 /** Says why a dollar budget cannot be kept with this model, if it cannot. */
 export function unpricedProblem(choice: ModelChoice, prices?: Prices): string | undefined {

@@ -11,7 +11,11 @@ export async function* stopAt(
   let held: Extract<StreamEvent, { type: 'text' }> | undefined;
   let stopped = false;
   for await (const event of events) {
-    if (stopped || event.type === 'ping') {
+    if (event.type === 'ping' || event.type === 'usage') {
+      yield event;
+      continue;
+    }
+    if (stopped) {
       yield event.type === 'finish' ? { ...event, reason: 'end_turn' } : { type: 'ping' };
       continue;
     }

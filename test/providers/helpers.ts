@@ -48,6 +48,7 @@ export async function modelServer(script, options = {}) {
 export async function rawServer(respond) {
   const bodies = [];
   const server = createServer((request, response) => {
+    if (request.method === 'GET') return void response.writeHead(404).end();
     void json(request).then((body) => respond(response, bodies.push(body)));
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
@@ -61,3 +62,12 @@ export const replay = (events) => rawServer((response) => response.writeHead(200
 
 export const PROVIDERS = { anthropic, openaiCompatible, openai, google, codex };
 export const connect = (name, server, apiKey = 'test-key-1234') => PROVIDERS[name]({ baseURL: server.url, apiKey });
+
+export const noticesIn = (events) => events.filter(({ type }) => type === 'notice').map(({ message }) => message);
+
+/** What a provider sends for a request, and what it says of the changes. */
+export async function sentFor(name, fields) {
+  const server = await modelServer(['ok']);
+  const { events } = await ask(connect(name, server), fields);
+  return { body: server.requests[0].body, notices: noticesIn(events) };
+}

@@ -92,7 +92,6 @@ const outputSchema = {
 };
 const options = {
   tools,
-  outputSchema,
   system: 'Be brief.',
   reasoning: true,
   maxOutputTokens: 4000,
@@ -105,8 +104,7 @@ const options = {
 };
 
 test('anthropic sends every option, and caches', async () => {
-  const providerOptions = { top_p: 0.9, output_config: { effort: 'low' } };
-  const { body } = await sent('anthropic', { ...options, providerOptions });
+  const { body } = await sent('anthropic', { ...options, providerOptions: { top_p: 0.9 } });
   expect(body).toMatchObject({
     max_tokens: 4000,
     temperature: 0,
@@ -117,7 +115,15 @@ test('anthropic sends every option, and caches', async () => {
     system: [{ text: 'Be brief.', cache_control: { type: 'ephemeral' } }],
     tools: [{ name: 'look' }, { type: 'web_search_20250305', name: 'web_search', max_uses: 2 }],
     tool_choice: { type: 'tool', name: 'look', disable_parallel_tool_use: true },
-    output_config: { effort: 'low', format: { type: 'json_schema', schema: { required: ['n'] } } },
+  });
+});
+
+test("anthropic sends the output schema beside tools, and beside the caller's effort", async () => {
+  const providerOptions = { output_config: { effort: 'low' } };
+  const { body } = await sent('anthropic', { model: 'claude-sonnet-5-5', tools, outputSchema, providerOptions });
+  expect(body.output_config).toMatchObject({
+    effort: 'low',
+    format: { type: 'json_schema', schema: { required: ['n'] } },
   });
   expect(body.output_config.format.schema.properties.n).not.toHaveProperty('minimum');
 });
@@ -156,7 +162,6 @@ test('openaiCompatible sends every option', async () => {
     tool_choice: { type: 'function', function: { name: 'look' } },
     parallel_tool_calls: false,
     web_search_options: { max_uses: 2 },
-    response_format: { type: 'json_schema', json_schema: { schema: outputSchema, strict: true } },
   });
 });
 

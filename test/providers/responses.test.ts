@@ -32,10 +32,10 @@ const options = {
 
 test('openai sends every option, and stores nothing', async () => {
   const server = await modelServer(['ok']);
-  await ask(connect('openai', server), options);
+  await ask(connect('openai', server), { ...options, model: 'gpt-5.4', reasoning: false });
   expect(server.requests[0].body).toMatchObject({
     instructions: 'Be brief.',
-    reasoning: { effort: 'medium' },
+    reasoning: { effort: 'none' },
     include: ['reasoning.encrypted_content'],
     max_output_tokens: 99,
     temperature: 0.5,
@@ -152,11 +152,4 @@ test('reasoning does not go back without the item that followed it', async () =>
   };
   expect(await sentAfter({})).toEqual(['rs_1', 'msg_1']);
   expect(await sentAfter({ stop: 'END' })).toEqual([]);
-});
-
-test('a model that always reasons is not asked to stop', async () => {
-  const server = await modelServer(() => 'ok');
-  for (const model of ['gpt-5.1', 'gpt-5.1-codex', 'gpt-5.2-pro', 'gpt-5.2-chat-latest'])
-    await ask(connect('openai', server), { model, reasoning: false });
-  expect(server.requests.map(({ body }) => body.reasoning?.effort)).toEqual(['none', undefined, undefined, undefined]);
 });

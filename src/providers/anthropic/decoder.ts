@@ -9,7 +9,7 @@ import { isRecord, type Json } from '../../core/json.js';
 import type { FinishReason } from '../../core/messages.js';
 import type { StreamEvent } from '../../core/provider.js';
 import type { TokenCounts } from '../../core/usage.js';
-import type { Decoder, Finish } from '../exchange.js';
+import { type Decoder, type Finish, usageSoFar } from '../exchange.js';
 import { type FailureSource, providerError } from '../failures.js';
 import type { Block } from './request.js';
 
@@ -56,7 +56,7 @@ export class MessagesDecoder implements Decoder<RawMessageStreamEvent> {
   *read(event: RawMessageStreamEvent): Iterable<StreamEvent> {
     switch (event.type) {
       case 'message_start':
-        return this.#count(event.message.usage);
+        return yield* this.#count(event.message.usage);
       case 'content_block_start':
         return yield* this.#start(event.index, { ...event.content_block });
       case 'content_block_delta':
@@ -65,7 +65,7 @@ export class MessagesDecoder implements Decoder<RawMessageStreamEvent> {
         return yield* this.#stop(event.index);
       case 'message_delta':
         if (event.delta.stop_reason) this.#ending = event.delta;
-        return this.#count(event.usage);
+        return yield* this.#count(event.usage);
       case 'message_stop':
         this.#stopped = true;
     }
@@ -83,9 +83,10 @@ export class MessagesDecoder implements Decoder<RawMessageStreamEvent> {
   }
 
   /** Counts are cumulative, and a later report may leave some out. */
-  #count(report: object = {}): void {
+  #count(report: object = {}): StreamEvent[] {
     const known = Object.entries(report).filter(([, value]) => value !== null);
     this.#report = { ...this.#report, ...Object.fromEntries(known) };
+    return usageSoFar(countsOf(this.#report));
   }
 
   *#start(index: number, block: Block): Iterable<StreamEvent> {

@@ -3,6 +3,7 @@ import type { AssistantMessage, AssistantPart } from '../../core/messages.js';
 import type { ModelRequest, ProviderTool } from '../../core/provider.js';
 import { hasText, type InputPart } from '../content.js';
 import { encodeConversation, isOwnReply } from '../conversation.js';
+import type { FittedRequest } from '../fit.js';
 
 export const NAME = 'anthropic';
 
@@ -15,9 +16,6 @@ interface WireMessage {
 
 const CACHE = { type: 'ephemeral' };
 const DEFAULT_MAX_TOKENS = 32_000;
-const MIN_THINKING_BUDGET = 1024;
-/** Up to generation 4.5, thinking takes a budget. Later models decide for themselves. */
-const BUDGET_MODELS = /claude-(3|[a-z]+-4(-[015])?(-\d{8}|[@:]|$))/;
 
 const TOOL_VERSIONS = new Map([
   ['web_search', 'web_search_20250305'],
@@ -70,11 +68,10 @@ function encodeReply(parts: AssistantPart[], message: AssistantMessage, serverCa
   return last && { role: 'assistant' as const, content };
 }
 
-function encodeMessages(request: ModelRequest): WireMessage[] {
+function encodeMessages(request: FittedRequest): WireMessage[] {
   const serverCalls = completeServerCalls(request);
   return encodeConversation<WireMessage>(request, {
     provider: NAME,
-    callId: /^[\w-]{1,64}$/,
     resumesPauses: true,
     user: (parts) => ({ role: 'user', content: parts.map(inputBlock) }),
     assistant: (parts, message) => encodeReply(parts, message, serverCalls),
@@ -100,22 +97,32 @@ function toolChoiceOf({ toolChoice, parallelToolCalls }: ModelRequest): Block | 
   return parallelToolCalls === false ? { ...choice, disable_parallel_tool_use: true } : choice;
 }
 
-function thinkingOf({ reasoning, model }: ModelRequest, maxTokens: number): Block | undefined {
-  if (reasoning === undefined) return undefined;
-  if (!reasoning) return { type: 'disabled' };
-  if (!BUDGET_MODELS.test(model)) return { type: 'adaptive', display: 'summarized' };
-  return { type: 'enabled', budget_tokens: Math.max(MIN_THINKING_BUDGET, Math.floor(maxTokens / 2)) };
+function thinkingOf({ reasoning, effort, accepts }: FittedRequest, maxTokens: number): Block | undefined {
+  if (effort === 'none') return { type: 'disabled' };
+  if (effort === 'minimal') return { type: 'between_tools' };
+  if (!effort || !reasoning) return undefined;
+  if (accepts.reasoningForm !== 'budget') return { type: 'adaptive', display: 'summarized' };
+  return { type: 'enabled', budget_tokens: Math.max(accepts.minReasoningTokens, Math.floor(maxTokens / 2)) };
 }
 
-export function requestBody(request: ModelRequest): object {
-  const { system = '', maxOutputTokens = DEFAULT_MAX_TOKENS, outputSchema, providerOptions = {} } = request;
+/** The schema and the effort share one object, which the caller's own fields must not displace. */
+function outputConfigOf({ outputSchema, reasoning, effort, providerOptions = {} }: FittedRequest): Block | undefined {
+  const config = {
+    ...(outputSchema && { format: { type: 'json_schema', schema: outputSchema } }),
+    ...(!reasoning && effort === 'low' && { effort }),
+    ...(isRecord(providerOptions.output_config) && providerOptions.output_config),
+  };
+  return Object.keys(config).length ? config : undefined;
+}
+
+export function requestBody(request: FittedRequest): object {
+  const { system = '', maxOutputTokens = DEFAULT_MAX_TOKENS, providerOptions } = request;
   const tools = [
     ...request.tools.map(({ name, description, inputSchema }) => {
-      return { name, description, input_schema: { type: 'object', ...inputSchema } };
+      return { name, description, input_schema: inputSchema };
     }),
     ...(request.providerTools ?? []).map(serverTool),
   ];
-  const { output_config: outputOptions } = providerOptions;
   return {
     model: request.model,
     max_tokens: maxOutputTokens,
@@ -129,13 +136,7 @@ export function requestBody(request: ModelRequest): object {
     stop_sequences: request.stop === undefined ? undefined : [request.stop].flat(),
     messages: encodeMessages(request),
     ...providerOptions,
-    // Effort is set in the same object, and must not displace the schema.
-    ...(outputSchema && {
-      output_config: {
-        format: { type: 'json_schema', schema: outputSchema },
-        ...(isRecord(outputOptions) && outputOptions),
-      },
-    }),
+    output_config: outputConfigOf(request),
     stream: true,
   };
 }

@@ -2,7 +2,7 @@ import type { Json } from '../../core/json.js';
 import type { FinishReason } from '../../core/messages.js';
 import type { StreamEvent } from '../../core/provider.js';
 import type { TokenCounts } from '../../core/usage.js';
-import type { Decoder, Finish } from '../exchange.js';
+import { type Decoder, type Finish, usageSoFar } from '../exchange.js';
 import { type FailureSource, providerError } from '../failures.js';
 import { CallAssembler, type CallFragment } from './calls.js';
 
@@ -85,7 +85,8 @@ export class ChatDecoder implements Decoder<Chunk> {
   constructor(readonly source: FailureSource) {}
 
   *read(chunk: Chunk): Iterable<StreamEvent> {
-    this.#report = chunk?.usage ?? chunk?.x_groq?.usage ?? this.#report;
+    const report = chunk?.usage ?? chunk?.x_groq?.usage;
+    if (report) yield* usageSoFar(countsOf((this.#report = report)));
     const choice = chunk?.choices?.find(({ index }) => !index);
     this.#reason = choice?.finish_reason || this.#reason;
     const delta = choice?.delta;

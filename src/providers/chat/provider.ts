@@ -1,8 +1,10 @@
 import type { ChatCompletionCreateParamsStreaming } from 'openai/resources/chat/completions';
+import { refuseUnknownOptions } from '../../core/options.js';
 import type { Provider } from '../../core/provider.js';
-import { endpointOf, type ProviderSettings } from '../endpoint.js';
+import { endpointOf, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
 import { exchange } from '../exchange.js';
 import { OPENAI, openaiClient } from '../openai-shared.js';
+import { compatibleProvider } from '../pipeline.js';
 import { ChatDecoder, type Chunk } from './decoder.js';
 import { NAME, requestBody } from './request.js';
 
@@ -11,17 +13,18 @@ import { NAME, requestBody } from './request.js';
  * `baseURL` other than OpenAI's gets only the `apiKey` that is passed with it.
  */
 export function openaiCompatible(settings: ProviderSettings = {}): Provider {
-  const resolve = endpointOf(settings, OPENAI);
-  return {
+  refuseUnknownOptions('openaiCompatible()', settings, PROVIDER_SETTINGS);
+  return compatibleProvider({
     name: NAME,
     vendor: settings.baseURL || process.env[OPENAI.urlVariable] || OPENAI.url,
-    async *stream(request) {
-      const endpoint = resolve();
-      const body = requestBody(request, endpoint) as ChatCompletionCreateParamsStreaming;
-      yield* exchange(endpoint, request.signal, new ChatDecoder(endpoint), async ({ fetch, signal }) => {
+    api: 'chat',
+    resolve: endpointOf(settings, OPENAI),
+    send(request, endpoint) {
+      const body = requestBody(request) as ChatCompletionCreateParamsStreaming;
+      return exchange(endpoint, request.signal, new ChatDecoder(endpoint), async ({ fetch, signal }) => {
         const client = await openaiClient(endpoint, fetch);
         return (await client.chat.completions.create(body, { signal })) as AsyncIterable<Chunk>;
       });
     },
-  };
+  });
 }

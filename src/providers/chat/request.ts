@@ -1,29 +1,17 @@
 import { isRecord } from '../../core/json.js';
 import { type AssistantPart, textOf } from '../../core/messages.js';
 import type { ModelRequest } from '../../core/provider.js';
+import type { Capabilities } from '../capabilities.js';
 import { fileNote, hasText, type InputPart, textPart } from '../content.js';
 import { encodeConversation, type Result } from '../conversation.js';
-import type { Endpoint } from '../endpoint.js';
+import type { FittedRequest } from '../fit.js';
 import { FOREIGN_SIGNATURE } from '../google/request.js';
-import { outputFormat, takesNoEffort, urlOf } from '../openai-shared.js';
+import { chatOutputFormat, urlOf } from '../openai-shared.js';
+import { withCacheMarks } from './cache-marks.js';
 
 export const NAME = 'openai-compatible';
 
 type Wire = Record<string, unknown>;
-
-/** Where servers differ. They are known by host or by model, since a gateway passes their demands on. */
-function quirksOf(model: string, { url, official }: Endpoint) {
-  const mistralHost = url.hostname.endsWith('mistral.ai');
-  return {
-    mistral: mistralHost || /(mi[sx]|mini|magi|code|dev|pix)s?tral/i.test(model),
-    reportsUsageUnasked: mistralHost,
-    wantsReasoningBack: url.hostname.endsWith('deepseek.com') || /^deepseek-(chat|reasoner|v\d)/.test(model),
-    wantsSignatures: /^(models\/)?gemini-([3-9]|.*latest)/.test(model),
-    tokenLimitField: official || /^(o\d|gpt-[5-9])/.test(model) ? 'max_completion_tokens' : 'max_tokens',
-  };
-}
-
-type Quirks = ReturnType<typeof quirksOf>;
 
 const FOREIGN_CALL = { extra_content: { google: { thought_signature: FOREIGN_SIGNATURE } } };
 
@@ -56,12 +44,12 @@ function encodeResults(results: Result[]): Wire[] {
   return media.length ? [...answers, encodeUser(media)] : answers;
 }
 
-function encodeReply(parts: AssistantPart[], quirks: Quirks): Wire | undefined {
+function encodeReply(parts: AssistantPart[], accepts: Capabilities): Wire | undefined {
   const text = textOf(parts);
   const calls = parts.filter((part) => part.type === 'tool-call');
   if (!text && !calls.length) return undefined;
   const reply: Wire = { role: 'assistant', content: text || null };
-  if (quirks.wantsReasoningBack) reply.reasoning_content = '';
+  if (accepts.needsReasoningBack) reply.reasoning_content = '';
   for (const part of parts) {
     if (part.type === 'tool-call' || !isRecord(part.continuity)) continue;
     const { echo, ...fields } = part.continuity;
@@ -73,24 +61,24 @@ function encodeReply(parts: AssistantPart[], quirks: Quirks): Wire | undefined {
     id,
     type: 'function',
     function: { name, arguments: JSON.stringify(parameters) },
-    ...(isRecord(continuity) ? continuity : quirks.wantsSignatures && position === 0 && FOREIGN_CALL),
+    ...(isRecord(continuity) ? continuity : accepts.needsCallSignatures && position === 0 && FOREIGN_CALL),
   }));
   return reply;
 }
 
-function encodeMessages(request: ModelRequest, quirks: Quirks): Wire[] {
-  const { system = '' } = request;
+function encodeMessages(request: FittedRequest): Wire[] {
+  const { system = '', accepts } = request;
   const conversation = encodeConversation<Wire>(request, {
     provider: NAME,
-    callId: quirks.mistral ? /^[a-zA-Z0-9]{9}$/ : /^.{1,40}$/,
     user: encodeUser,
-    assistant: (parts) => encodeReply(parts, quirks),
+    assistant: (parts) => encodeReply(parts, accepts),
     results: encodeResults,
   }).flatMap((message, index, all) => {
-    const needsReply = quirks.mistral && message.role === 'user' && all[index - 1]?.role === 'tool';
+    const needsReply = accepts.needsReplyAfterResults && message.role === 'user' && all[index - 1]?.role === 'tool';
     return needsReply ? [{ role: 'assistant', content: 'I have the results.' }, message] : [message];
   });
-  return hasText(system) ? [{ role: 'system', content: system }, ...conversation] : conversation;
+  const messages = hasText(system) ? [{ role: 'system', content: system }, ...conversation] : conversation;
+  return accepts.needsCacheMarks ? withCacheMarks(messages) : messages;
 }
 
 function toolFields({ tools: own, providerTools = [], toolChoice, parallelToolCalls }: ModelRequest): Wire {
@@ -109,24 +97,27 @@ function toolFields({ tools: own, providerTools = [], toolChoice, parallelToolCa
   };
 }
 
-export function requestBody(request: ModelRequest, endpoint: Endpoint): object {
-  const { model, reasoning, outputSchema: schema } = request;
-  const quirks = quirksOf(model, endpoint);
+function reasoningFields({ effort, accepts }: FittedRequest): Wire {
+  if (!effort) return {};
+  const isOn = effort !== 'none';
+  if (accepts.reasoningForm === 'switch') return { thinking: { type: isOn ? 'enabled' : 'disabled' } };
+  if (accepts.reasoningForm === 'template') return { chat_template_kwargs: { enable_thinking: isOn } };
+  return { reasoning_effort: effort };
+}
+
+export function requestBody(request: FittedRequest): object {
+  const { model, accepts, outputSchema } = request;
   return {
     model,
     ...toolFields(request),
-    [quirks.tokenLimitField]: request.maxOutputTokens,
+    [accepts.tokenLimitField]: request.maxOutputTokens,
     temperature: request.temperature,
     top_p: request.topP,
     stop: request.stop,
-    ...(reasoning && { reasoning_effort: 'medium' }),
-    ...(reasoning === false && takesNoEffort(model) && { reasoning_effort: 'none' }),
-    response_format: schema && {
-      type: 'json_schema',
-      json_schema: outputFormat(schema),
-    },
-    stream_options: quirks.reportsUsageUnasked ? undefined : { include_usage: true },
-    messages: encodeMessages(request, quirks),
+    ...reasoningFields(request),
+    response_format: outputSchema && chatOutputFormat(outputSchema),
+    stream_options: accepts.takesStreamOptions ? { include_usage: true } : undefined,
+    messages: encodeMessages(request),
     ...request.providerOptions,
     stream: true,
   };

@@ -1,6 +1,9 @@
 import { ProviderError } from '../../core/errors.js';
-import type { ModelRequest, Provider } from '../../core/provider.js';
-import { endpointOf, type ProviderSettings } from '../endpoint.js';
+import { refuseUnknownOptions } from '../../core/options.js';
+import type { Provider } from '../../core/provider.js';
+import { endpointOf, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
+import type { FittedRequest } from '../fit.js';
+import { streamFitted } from '../pipeline.js';
 import { streamResponse } from '../responses/provider.js';
 import { requestBody } from '../responses/request.js';
 import { accountOf, authSettings, currentCredentials, type AuthSettings } from './credentials.js';
@@ -14,14 +17,10 @@ const VENDOR = {
 
 export type CodexSettings = ProviderSettings & AuthSettings;
 
-/** This backend needs instructions, and rejects sampling options and an output limit. */
-function codexBody(request: ModelRequest): object {
+/** This backend needs instructions. */
+function codexBody(request: FittedRequest): object {
   const system = request.system?.trim() ? request.system : 'You are a helpful assistant.';
-  const body = requestBody(
-    { ...request, system, maxOutputTokens: undefined, temperature: undefined, topP: undefined },
-    NAME,
-  );
-  return { ...body, store: false };
+  return { ...requestBody({ ...request, system }, NAME), store: false };
 }
 
 /**
@@ -29,7 +28,9 @@ function codexBody(request: ModelRequest): object {
  * `longhaul login codex`, or `apiKey` as an access token.
  */
 export function codex(settings: CodexSettings = {}): Provider {
-  function ask(request: ModelRequest, apiKey: string, accountId = accountOf(apiKey)) {
+  refuseUnknownOptions('codex()', settings, [...PROVIDER_SETTINGS, 'authFile', 'authURL']);
+
+  function ask(request: FittedRequest, apiKey: string, accountId = accountOf(apiKey)) {
     const endpoint = {
       ...endpointOf({ ...settings, apiKey }, VENDOR)(),
       official: false,
@@ -39,21 +40,23 @@ export function codex(settings: CodexSettings = {}): Provider {
     return streamResponse(endpoint, request, codexBody(request), headers);
   }
 
+  async function* send(request: FittedRequest) {
+    const token = settings.apiKey || process.env[VENDOR.keyVariable];
+    if (token) return yield* ask(request, token);
+    const auth = authSettings(settings);
+    const stored = await currentCredentials(auth);
+    try {
+      yield* ask(request, stored.accessToken, stored.accountId);
+    } catch (error) {
+      // A 401 comes before any content. The token may have been revoked ahead of its time.
+      if (!(error instanceof ProviderError && error.status === 401)) throw error;
+      const renewed = await currentCredentials(auth, stored.accessToken);
+      yield* ask(request, renewed.accessToken, renewed.accountId);
+    }
+  }
+
   return {
     name: NAME,
-    async *stream(request) {
-      const token = settings.apiKey || process.env[VENDOR.keyVariable];
-      if (token) return yield* ask(request, token);
-      const auth = authSettings(settings);
-      const stored = await currentCredentials(auth);
-      try {
-        yield* ask(request, stored.accessToken, stored.accountId);
-      } catch (error) {
-        // A 401 comes before any content. The token may have been revoked ahead of its time.
-        if (!(error instanceof ProviderError && error.status === 401)) throw error;
-        const renewed = await currentCredentials(auth, stored.accessToken);
-        yield* ask(request, renewed.accessToken, renewed.accountId);
-      }
-    },
+    stream: (request) => streamFitted(request, { api: 'responses', host: 'codex' }, send),
   };
 }

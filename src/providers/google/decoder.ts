@@ -1,7 +1,8 @@
 import type { Json } from '../../core/json.js';
 import type { Citation, FinishReason } from '../../core/messages.js';
 import type { StreamEvent } from '../../core/provider.js';
-import type { Decoder, Finish } from '../exchange.js';
+import type { TokenCounts } from '../../core/usage.js';
+import { type Decoder, type Finish, usageSoFar } from '../exchange.js';
 import { providerError, type FailureSource } from '../failures.js';
 import { addArgument, type PartialArgument } from './partial-arguments.js';
 
@@ -48,6 +49,16 @@ const REASONS: [RegExp, FinishReason][] = [
 ];
 const WORTH_ANOTHER_SAMPLE = /^(MALFORMED_.*|UNEXPECTED_TOOL_CALL|OTHER|FINISH_REASON_UNSPECIFIED)$/;
 
+function countsOf(report: NonNullable<Chunk['usageMetadata']>): TokenCounts {
+  const { promptTokenCount = 0, toolUsePromptTokenCount = 0, candidatesTokenCount = 0, thoughtsTokenCount } = report;
+  return {
+    in: promptTokenCount + toolUsePromptTokenCount,
+    out: candidatesTokenCount + (thoughtsTokenCount ?? 0),
+    cachedIn: report.cachedContentTokenCount,
+    reasoningOut: thoughtsTokenCount,
+  };
+}
+
 export class GeminiDecoder implements Decoder<Chunk> {
   #index = -1;
   /** The text or thought that later pieces add to. One part holds one signature. */
@@ -58,7 +69,7 @@ export class GeminiDecoder implements Decoder<Chunk> {
   #runningCode?: number;
   #reason?: string;
   #blocked?: string;
-  #usage?: Chunk['usageMetadata'];
+  #usage?: TokenCounts;
   readonly #citations = new Map<string, Citation>();
 
   constructor(readonly source: FailureSource) {}
@@ -70,7 +81,7 @@ export class GeminiDecoder implements Decoder<Chunk> {
     // STOP can come in the middle of a reply, so it counts only if no content follows.
     if (finishReason || parts.some((part) => part.text !== '')) this.#reason = finishReason;
     this.#blocked ??= promptFeedback?.blockReason;
-    if (usageMetadata?.promptTokenCount !== undefined) this.#usage = usageMetadata;
+    if (usageMetadata?.promptTokenCount !== undefined) yield* usageSoFar((this.#usage = countsOf(usageMetadata)));
     const grounds = groundingMetadata?.groundingChunks?.flatMap(
       (chunk) => chunk.web ?? chunk.retrievedContext ?? chunk.maps ?? [],
     );
@@ -85,19 +96,7 @@ export class GeminiDecoder implements Decoder<Chunk> {
     if (!this.#blocked && WORTH_ANOTHER_SAMPLE.test(detail))
       throw providerError('malformed_reply', this.source, { message: detail });
     const reason = this.#blocked ? 'refusal' : (REASONS.find(([pattern]) => pattern.test(detail))?.[1] ?? 'error');
-    const {
-      promptTokenCount = 0,
-      toolUsePromptTokenCount = 0,
-      candidatesTokenCount = 0,
-      thoughtsTokenCount,
-      cachedContentTokenCount,
-    } = this.#usage ?? {};
-    const usage = this.#usage && {
-      in: promptTokenCount + toolUsePromptTokenCount,
-      out: candidatesTokenCount + (thoughtsTokenCount ?? 0),
-      cachedIn: cachedContentTokenCount,
-      reasoningOut: thoughtsTokenCount,
-    };
+    const usage = this.#usage;
     const index = this.#lastText ?? ++this.#index;
     const citations = [...this.#citations.values()].map((citation): StreamEvent => ({
       type: 'citation',

@@ -1,9 +1,12 @@
 import type { GoogleGenAI } from '@google/genai';
+import { refuseUnknownOptions } from '../../core/options.js';
 import type { Provider } from '../../core/provider.js';
 import { keepSecret } from '../../core/secrets.js';
-import { endpointOf, type ProviderSettings } from '../endpoint.js';
+import { endpointOf, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
 import { exchange } from '../exchange.js';
 import type { FailureSource } from '../failures.js';
+import type { FittedRequest } from '../fit.js';
+import { streamFitted } from '../pipeline.js';
 import { GeminiDecoder, type Chunk } from './decoder.js';
 import { failOnUnframed, googleFailure } from './failures.js';
 import { NAME, requestBody } from './request.js';
@@ -33,7 +36,9 @@ const withoutVersion = (url?: string) => url?.replace(/(\/v1(beta1?)?)?\/*$/, ''
 
 /** Gemini, on the Developer API or Vertex AI. The key defaults to `GEMINI_API_KEY` or `GOOGLE_API_KEY`. */
 export function google(settings: GoogleSettings = {}): Provider {
+  refuseUnknownOptions('google()', settings, [...PROVIDER_SETTINGS, 'vertex']);
   const { vertex = /^(true|1)$/i.test(process.env.GOOGLE_GENAI_USE_VERTEXAI ?? '') } = settings;
+  if (typeof vertex !== 'boolean') refuseUnknownOptions('google({ vertex })', vertex, ['project', 'location', 'auth']);
   const keyVariable = !process.env.GEMINI_API_KEY && process.env.GOOGLE_API_KEY ? 'GOOGLE_API_KEY' : VENDOR.keyVariable;
   const resolve = endpointOf(settings, { ...VENDOR, keyVariable });
   /** Kept, because it holds the access token. */
@@ -63,29 +68,31 @@ export function google(settings: GoogleSettings = {}): Provider {
     }));
   }
 
+  async function* send(request: FittedRequest) {
+    const named = vertex
+      ? { label: 'Vertex AI', keySetting: 'the project and the Google Cloud credentials' }
+      : resolve();
+    const source: FailureSource = { ...named, readError: googleFailure };
+    // The whole body goes as `extraBody`, because the SDK's own mapping drops parts that it does not know.
+    const extraBody = JSON.parse(JSON.stringify(requestBody(request, !!vertex))) as Record<string, unknown>;
+    yield* exchange(source, request.signal, new GeminiDecoder(source), async (transport) => {
+      const fetch: typeof transport.fetch = (url, init) => {
+        keepSecret(new Headers(init?.headers).get('authorization')?.replace(/^Bearer /, ''));
+        return transport.fetch(url, init).then(failOnUnframed);
+      };
+      const config = { abortSignal: transport.signal, httpOptions: { fetch, extraBody } };
+      const { models } = await connect();
+      return (await models.generateContentStream({
+        model: request.model,
+        contents: '-',
+        config,
+      })) as AsyncIterable<Chunk>;
+    });
+  }
+
   return {
     name: NAME,
     vendor: NAME,
-    async *stream(request) {
-      const named = vertex
-        ? { label: 'Vertex AI', keySetting: 'the project and the Google Cloud credentials' }
-        : resolve();
-      const source: FailureSource = { ...named, readError: googleFailure };
-      // The whole body goes as `extraBody`, because the SDK's own mapping drops parts that it does not know.
-      const extraBody = JSON.parse(JSON.stringify(requestBody(request, !!vertex))) as Record<string, unknown>;
-      yield* exchange(source, request.signal, new GeminiDecoder(source), async (transport) => {
-        const fetch: typeof transport.fetch = (url, init) => {
-          keepSecret(new Headers(init?.headers).get('authorization')?.replace(/^Bearer /, ''));
-          return transport.fetch(url, init).then(failOnUnframed);
-        };
-        const config = { abortSignal: transport.signal, httpOptions: { fetch, extraBody } };
-        const { models } = await connect();
-        return (await models.generateContentStream({
-          model: request.model,
-          contents: '-',
-          config,
-        })) as AsyncIterable<Chunk>;
-      });
-    },
+    stream: (request) => streamFitted(request, { api: 'gemini', host: 'google' }, send),
   };
 }

@@ -1,8 +1,10 @@
 import { isRecord } from '../../core/json.js';
 import type { AssistantPart } from '../../core/messages.js';
-import type { ModelRequest, ProviderTool } from '../../core/provider.js';
+import type { ProviderTool } from '../../core/provider.js';
 import { hasText, type InputPart } from '../content.js';
 import { encodeConversation } from '../conversation.js';
+import type { FittedRequest } from '../fit.js';
+import { mapSchema } from '../schemas/walk.js';
 
 export const NAME = 'google';
 
@@ -24,7 +26,8 @@ const TOOL_NAMES = new Map([
 
 const MODES = { auto: 'AUTO', none: 'NONE', required: 'ANY' };
 
-const isBeforeThree = (model: string) => /gemini-[12]\b/.test(model);
+const AUTOMATIC_BUDGET = -1;
+const LEAST_BUDGET = 128;
 
 function inputPart(part: InputPart): Part {
   if (part.type === 'text') return { text: part.text };
@@ -34,7 +37,7 @@ function inputPart(part: InputPart): Part {
     : { inlineData: { mimeType, data: source.data } };
 }
 
-function encodeContents(request: ModelRequest): Content[] {
+function encodeContents(request: FittedRequest): Content[] {
   // A response names its function, and has an id only if Gemini gave the call one: Vertex rejects any other.
   const calls = new Map<string, { name: string; id?: unknown }>();
   const replyPart = (part: AssistantPart): Part => {
@@ -48,12 +51,11 @@ function encodeContents(request: ModelRequest): Content[] {
   };
   const contents = encodeConversation<Content>(request, {
     provider: NAME,
-    callId: /./,
     user: (parts) => ({ role: 'user', parts: parts.map(inputPart) }),
     assistant(given) {
       const parts = given.map(replyPart);
       const firstCall = parts.find((part) => part.functionCall);
-      if (firstCall && !isBeforeThree(request.model)) firstCall.thoughtSignature ??= FOREIGN_SIGNATURE;
+      if (firstCall && request.accepts.needsCallSignatures) firstCall.thoughtSignature ??= FOREIGN_SIGNATURE;
       return parts.length ? { role: 'model', parts } : undefined;
     },
     results(results) {
@@ -73,19 +75,26 @@ function encodeContents(request: ModelRequest): Content[] {
   return merged;
 }
 
-function thinkingOf({ reasoning, model }: ModelRequest): Part | undefined {
-  if (reasoning === undefined) return undefined;
-  // Pro cannot stop thinking, so it gets the least that it takes.
-  const isPro = model.includes('pro');
-  if (isBeforeThree(model))
-    return reasoning ? { includeThoughts: true, thinkingBudget: -1 } : { thinkingBudget: isPro ? 128 : 0 };
-  return reasoning ? { includeThoughts: true, thinkingLevel: 'HIGH' } : { thinkingLevel: isPro ? 'LOW' : 'MINIMAL' };
+function thinkingOf({ reasoning, effort, accepts }: FittedRequest): Part | undefined {
+  if (!effort) return undefined;
+  if (accepts.reasoningForm !== 'budget') {
+    return reasoning ? { includeThoughts: true, thinkingLevel: 'HIGH' } : { thinkingLevel: effort.toUpperCase() };
+  }
+  if (reasoning) return { includeThoughts: true, thinkingBudget: AUTOMATIC_BUDGET };
+  return { thinkingBudget: effort === 'none' ? 0 : LEAST_BUDGET };
+}
+
+/** An output schema may hold `enum`, but not `const`. */
+function constAsEnum(schema: Part): void {
+  if (!('const' in schema)) return;
+  schema.enum = [schema.const];
+  delete schema.const;
 }
 
 const serverTool = ({ name, config = {} }: ProviderTool): Part => ({ [TOOL_NAMES.get(name) ?? name]: config });
 
-export function requestBody(request: ModelRequest, isVertex: boolean): Part {
-  const { model, system = '', toolChoice, outputSchema, providerOptions = {} } = request;
+export function requestBody(request: FittedRequest, isVertex: boolean): Part {
+  const { system = '', toolChoice, outputSchema, providerOptions = {} } = request;
   const functionDeclarations = request.tools.map(({ name, description, inputSchema }) => ({
     name,
     description,
@@ -102,8 +111,7 @@ export function requestBody(request: ModelRequest, isVertex: boolean): Part {
     // The Developer API rejects its own tools beside functions without this, and Vertex does not know the field.
     ...(tools.length > 1 && !isVertex && { includeServerSideToolInvocations: true }),
   };
-  // Earlier models reject a schema together with tools. The prompt asks for it as well.
-  const schema = tools.length && isBeforeThree(model) ? undefined : outputSchema;
+  const schema = outputSchema && mapSchema(outputSchema, constAsEnum);
   return {
     systemInstruction: hasText(system) ? { parts: [{ text: system }] } : undefined,
     tools: tools.length ? tools : undefined,

@@ -1,7 +1,8 @@
 import type { Json } from '../../core/json.js';
 import type { FinishReason } from '../../core/messages.js';
 import type { StreamEvent } from '../../core/provider.js';
-import type { Decoder, Finish } from '../exchange.js';
+import type { TokenCounts } from '../../core/usage.js';
+import { type Decoder, type Finish, usageSoFar } from '../exchange.js';
 import { classifyFailure, type FailureSource } from '../failures.js';
 
 interface Annotation {
@@ -80,6 +81,7 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
     const type = isMisnamed ? `response.${response.status}` : event.type;
     const index = (event.output_index ?? this.#positionOf(event)) * SUMMARIES_PER_ITEM;
     if (delta) this.#streamed.add(index);
+    yield* usageSoFar(countsOf(response));
     switch (type) {
       case 'response.output_item.added':
         return yield* this.#open(index, item!);
@@ -183,8 +185,8 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
     }
   }
 
-  #finishOf(type: string, { usage, incomplete_details }: Response): Finish {
-    const detail = incomplete_details?.reason;
+  #finishOf(type: string, response: Response): Finish {
+    const detail = response.incomplete_details?.reason;
     const complete = this.#refused ? 'refusal' : this.#called ? 'tool_use' : 'end_turn';
     const reason =
       type === 'response.completed'
@@ -192,21 +194,19 @@ export class ResponsesDecoder implements Decoder<WireEvent> {
         : type === 'response.cancelled'
           ? 'error'
           : (INCOMPLETE[detail ?? ''] ?? 'max_tokens');
-    return {
-      type: 'finish',
-      reason,
-      detail,
-      usage: usage
-        ? {
-            in: usage.input_tokens,
-            out: usage.output_tokens,
-            cachedIn: usage.input_tokens_details?.cached_tokens,
-            cacheWriteIn: usage.input_tokens_details?.cache_write_tokens,
-            reasoningOut: usage.output_tokens_details?.reasoning_tokens,
-          }
-        : undefined,
-    };
+    return { type: 'finish', reason, detail, usage: countsOf(response) };
   }
+}
+
+function countsOf({ usage }: Response): TokenCounts | undefined {
+  if (!usage) return undefined;
+  return {
+    in: usage.input_tokens,
+    out: usage.output_tokens,
+    cachedIn: usage.input_tokens_details?.cached_tokens,
+    cacheWriteIn: usage.input_tokens_details?.cache_write_tokens,
+    reasoningOut: usage.output_tokens_details?.reasoning_tokens,
+  };
 }
 
 function hostedCall(index: number, { id = '', type }: Item) {

@@ -1,9 +1,10 @@
 import { fingerprint, isRecord } from '../../core/json.js';
 import type { AssistantPart } from '../../core/messages.js';
-import type { ModelRequest, ProviderTool } from '../../core/provider.js';
+import type { ProviderTool } from '../../core/provider.js';
 import { hasText, type InputPart } from '../content.js';
 import { encodeConversation } from '../conversation.js';
-import { outputFormat, takesNoEffort, urlOf } from '../openai-shared.js';
+import type { FittedRequest } from '../fit.js';
+import { chatOutputFormat, outputFormat, urlOf } from '../openai-shared.js';
 
 type Item = Record<string, unknown>;
 
@@ -34,10 +35,9 @@ function replyItem(part: AssistantPart): Item {
   return { ...message, type: 'message', role: 'assistant', content: [content] };
 }
 
-function encodeInput(request: ModelRequest, provider: string): Item[] {
+function encodeInput(request: FittedRequest, provider: string): Item[] {
   return encodeConversation<Item[]>(request, {
     provider,
-    callId: /^[\w-]{1,64}$/,
     user: (parts) => [{ role: 'user', content: parts.map(inputContent) }],
     assistant(parts) {
       // Reasoning is rejected without the item that followed it, and one that was cut short has lost its id.
@@ -60,13 +60,12 @@ function hostedTool({ name, config }: ProviderTool): Item {
     : { type: name, ...config };
 }
 
-function reasoningOf({ reasoning, model }: ModelRequest): Item | undefined {
-  if (reasoning) return { effort: 'medium', summary: 'auto' };
-  return reasoning === false && takesNoEffort(model) ? { effort: 'none' } : undefined;
+function reasoningOf({ reasoning, effort }: FittedRequest): Item | undefined {
+  return effort && { effort, summary: reasoning && effort !== 'none' ? 'auto' : undefined };
 }
 
-export function requestBody(request: ModelRequest, provider: string): Item {
-  const { model, system = '', toolChoice, outputSchema, sessionId, providerOptions = {} } = request;
+export function requestBody(request: FittedRequest, provider: string): Item {
+  const { model, system = '', toolChoice, outputSchema, sessionId, accepts, providerOptions = {} } = request;
   const tools = [
     // Left unsaid, `strict` would make the API require every optional parameter.
     ...request.tools.map(({ name, description, inputSchema }) => ({
@@ -79,7 +78,7 @@ export function requestBody(request: ModelRequest, provider: string): Item {
     ...(request.providerTools ?? []).map(hostedTool),
   ];
   const choice = typeof toolChoice === 'object' ? { type: 'function', name: toolChoice.name } : toolChoice;
-  const reasons = request.reasoning === true || /^(o\d|gpt-[5-9]|codex)/.test(model);
+  const reasons = accepts.reasoning && (request.reasoning || accepts.reasoning.off);
   return {
     model,
     instructions: hasText(system) ? system : undefined,
@@ -93,6 +92,7 @@ export function requestBody(request: ModelRequest, provider: string): Item {
     // Sends a session's requests to the same cache.
     prompt_cache_key: sessionId && fingerprint(sessionId),
     input: encodeInput(request, provider),
+    response_format: accepts.schemaInChatField && outputSchema ? chatOutputFormat(outputSchema) : undefined,
     ...providerOptions,
     // Verbosity is set in the same object, and must not displace the schema.
     ...(outputSchema && {

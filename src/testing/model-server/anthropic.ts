@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { type AssistantPart, type FilePart, type TextPart, textOf } from '../../core/messages.js';
+import type { TokenCounts } from '../../core/usage.js';
 import type { Beat, ScriptedError, ScriptRequest } from '../script.js';
 import {
   bearerToken,
@@ -59,6 +60,12 @@ const assistantBlock = z.discriminatedUnion('type', [
     ]),
   }),
 ]);
+const toolSchema = z
+  .looseObject({ type: z.literal('object') })
+  .refine(
+    (schema) => !(schema.oneOf ?? schema.allOf ?? schema.anyOf),
+    'input_schema does not support oneOf, allOf, or anyOf at the top level',
+  );
 const requestShape = z.object({
   model: z.string().min(1),
   max_tokens: z.int().positive(),
@@ -69,7 +76,7 @@ const requestShape = z.object({
       z.object({
         name: identifier(128),
         description: z.string().default(''),
-        input_schema: z.looseObject({ type: z.literal('object') }).optional(),
+        input_schema: toolSchema.optional(),
       }),
     )
     .refine((tools) => new Set(tools.map((tool) => tool.name)).size === tools.length, 'Tool names must be unique')
@@ -170,6 +177,16 @@ function errorBody({ status, message, type, code }: ScriptedError) {
 
 const event = (type: string, fields: object = {}) => `event: ${type}\ndata: ${JSON.stringify({ type, ...fields })}\n\n`;
 
+function reportOf({ in: input, out, cachedIn, cacheWriteIn, reasoningOut }: TokenCounts) {
+  return {
+    input_tokens: input - (cachedIn ?? 0) - (cacheWriteIn ?? 0),
+    cache_read_input_tokens: cachedIn,
+    cache_creation_input_tokens: cacheWriteIn,
+    output_tokens: out,
+    output_tokens_details: reasoningOut === undefined ? undefined : { thinking_tokens: reasoningOut },
+  };
+}
+
 function reply({ model }: ScriptRequest) {
   let index = -1;
   let open: string | undefined;
@@ -203,23 +220,20 @@ function reply({ model }: ScriptRequest) {
       case 'error':
         return event('error', errorBody(beat.error));
       case 'finish': {
-        const { in: input, out, cachedIn, cacheWriteIn, reasoningOut } = beat.usage;
-        const usage = {
-          input_tokens: input - (cachedIn ?? 0) - (cacheWriteIn ?? 0),
-          cache_read_input_tokens: cachedIn,
-          cache_creation_input_tokens: cacheWriteIn,
-          output_tokens: out,
-          output_tokens_details: reasoningOut === undefined ? undefined : { thinking_tokens: reasoningOut },
-        };
+        const usage = reportOf(beat.usage);
         const stop_reason = beat.reason === 'context_window_exceeded' ? 'model_context_window_exceeded' : beat.reason;
         return stop() + event('message_delta', { delta: { stop_reason }, usage }) + event('message_stop');
       }
     }
   }
 
-  const usage = { input_tokens: 0, output_tokens: 0 };
-  const message = { id: 'msg_scripted', type: 'message', role: 'assistant', model, content: [], usage };
-  return { opening: event('message_start', { message }) + event('ping'), encode };
+  function opening(counts: TokenCounts): string {
+    const usage = reportOf({ ...counts, out: 0, reasoningOut: undefined });
+    const message = { id: 'msg_scripted', type: 'message', role: 'assistant', model, content: [], usage };
+    return event('message_start', { message }) + event('ping');
+  }
+
+  return { opening, encode };
 }
 
 export const anthropicMessages: WireApi = {

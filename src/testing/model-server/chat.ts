@@ -178,7 +178,7 @@ function reply({ model }: ScriptRequest, body: unknown) {
     }
   }
 
-  return { opening: chunk({ role: 'assistant', content: '' }), encode };
+  return { opening: () => chunk({ role: 'assistant', content: '' }), encode };
 }
 
 export const chatCompletions: WireApi = {

@@ -143,7 +143,7 @@ function reply({ model }: ScriptRequest) {
     // Only the first call of a reply is signed.
     return chunk({ functionCall: { name: beat.name, args }, thoughtSignature: calls++ ? undefined : sign(model, '') });
   }
-  return { opening: '', encode };
+  return { opening: () => '', encode };
 }
 
 export const gemini: WireApi = {

@@ -181,7 +181,7 @@ function reply({ model }: ScriptRequest) {
     );
   }
 
-  return { opening: frame('response.created', { response: { id: 'resp_scripted', model, output: [] } }), encode };
+  return { opening: () => frame('response.created', { response: { id: 'resp_scripted', model, output: [] } }), encode };
 }
 
 export const responses: WireApi = { ...chatCompletions, name: 'responses', path: /\/responses$/, read, reply };

@@ -3,6 +3,8 @@ import { createServer, type IncomingHttpHeaders, type IncomingMessage, type Serv
 import type { AddressInfo } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { messageOf } from '../../core/errors.js';
+import { refuseUnknownOptions } from '../../core/options.js';
+import { DISCOVERY_PATHS } from '../../providers/self-hosted/discovery.js';
 import { play, type Script, type ScriptedError, type ScriptRequest } from '../script.js';
 import { anthropicMessages } from './anthropic.js';
 import { chatCompletions } from './chat.js';
@@ -66,6 +68,7 @@ function sendError(response: ServerResponse, api: WireApi, error: ScriptedError)
 
 /** Serves a script on a free loopback port, over the HTTP APIs of real providers and as strictly as they do. */
 export async function startModelServer(script: Script, options: ModelServerOptions = {}): Promise<ModelServer> {
+  refuseUnknownOptions('startModelServer()', options, ['contextWindow', 'apiKey', 'record']);
   const { contextWindow = Infinity, apiKey, record = true } = options;
   const requests: RecordedRequest[] = [];
   const rejections: string[] = [];
@@ -90,11 +93,18 @@ export async function startModelServer(script: Script, options: ModelServerOptio
     if (inputTokens > contextWindow) throw new Rejection(api.overflow(inputTokens, contextWindow));
 
     const { opening, encode } = api.reply(request, request.body);
+    const index = accepted++;
+    // The Messages API reports the input at the start, so the reply's counts are needed before its last beat.
+    let scripted = typeof script === 'function' ? undefined : script[index];
+    const watched: Script =
+      typeof script === 'function' ? async (...given) => (scripted = await script(...given)) : script;
     const open = () => {
-      if (!response.headersSent) response.writeHead(200, { 'content-type': 'text/event-stream' }).write(opening);
+      if (response.headersSent) return response;
+      const usage = (typeof scripted === 'object' && scripted?.usage) || { in: inputTokens, out: 0 };
+      response.writeHead(200, { 'content-type': 'text/event-stream' }).write(opening(usage));
       return response;
     };
-    for await (const beat of play(script, request, { index: accepted++, inputTokens, signal: hangUp.signal })) {
+    for await (const beat of play(watched, request, { index, inputTokens, signal: hangUp.signal })) {
       if (beat.type === 'error' && !response.headersSent) return sendError(response, api, beat.error);
       open().write(encode(beat));
     }
@@ -103,6 +113,9 @@ export async function startModelServer(script: Script, options: ModelServerOptio
 
   async function route(incoming: IncomingMessage, response: ServerResponse) {
     const path = incoming.url?.split('?')[0] ?? '';
+    // A provider that asks which server this is has made no mistake.
+    const isDiscovery = incoming.method === 'GET' && DISCOVERY_PATHS.some((asked) => path.endsWith(asked));
+    if (isDiscovery) return void response.writeHead(404).end();
     const api = APIS.find((known) => known.path.test(path));
     try {
       if (!api || incoming.method !== 'POST') {

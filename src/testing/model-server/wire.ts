@@ -3,6 +3,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { z } from 'zod';
 import { isRecord } from '../../core/json.js';
 import type { AssistantPart, FileInfo, FilePart, Message, TextPart, UserContent } from '../../core/messages.js';
+import type { TokenCounts } from '../../core/usage.js';
 import type { Beat, ScriptedError, ScriptRequest } from '../script.js';
 
 /** One provider's HTTP API, as the model server speaks it. */
@@ -15,8 +16,11 @@ export interface WireApi {
   wrongKey(key: string): ScriptedError;
   overflow(tokens: number, limit: number): ScriptedError;
   errorBody(error: ScriptedError): unknown;
-  /** Starts a reply: the text that opens the stream, and a function that gives the text for each beat. */
-  reply(request: ScriptRequest, body: unknown): { opening: string; encode: (beat: Beat) => string };
+  /** Starts a reply: functions that give the text that opens the stream, and the text for each beat. */
+  reply(
+    request: ScriptRequest,
+    body: unknown,
+  ): { opening: (usage: TokenCounts) => string; encode: (beat: Beat) => string };
 }
 
 export class Rejection extends Error {
