@@ -15,12 +15,15 @@ import { freePort } from '../support/postgres-server.mjs';
 const ca = certificate('ca');
 const site = certificate('site', {
   issuer: ca,
-  altNames: ['model.test', 'mcp.test', 'temporal.download', 'localhost'],
+  altNames: ['model.test', 'mcp.test', 'temporal.download', 'oauth2.googleapis.com', 'localhost'],
 });
 const login = { username: 'ada', password: 'open:sesame@1' };
 
 const setEnv = (variables) => Object.entries<string>(variables).forEach(([name, value]) => vi.stubEnv(name, value));
 afterEach(() => vi.unstubAllEnvs());
+
+const credentials = { type: 'authorized_user', client_id: 'id', client_secret: 'secret', refresh_token: 'refresh' };
+const vertex = { project: 'p', location: 'europe-west4', auth: { credentials, projectId: 'p' } };
 
 const askAt = (baseURL) => ask(openaiCompatible({ baseURL }));
 
@@ -91,6 +94,25 @@ describe('a model request', () => {
     const model = await modelServer([{ error: { status: 403, message: 'Not in your plan' } }]);
     setEnv({ http_proxy: (await forwardProxy({ 'model.test:80': portOf(model.url) })).url });
     await expect(askAt('http://model.test')).rejects.toThrow('Not in your plan');
+  });
+
+  test('to Vertex gets its token through the proxy too', { tags: ['slow'] }, async () => {
+    const model = await modelServer(['Hello'], { apiKey: 'vertex-token' });
+    const tokens = createServer((_request, response) => {
+      response.setHeader('content-type', 'application/json').end('{"access_token":"vertex-token","expires_in":3600}');
+    });
+    const proxy = await forwardProxy({
+      'oauth2.googleapis.com:443': await withTls(await listen(tokens), site),
+      'model.test:443': await withTls(portOf(model.url), site),
+    });
+    const program = startProgram(
+      `import { Agent, google } from 'longhaul';
+       const provider = google({ baseURL: 'https://model.test', vertex: ${JSON.stringify(vertex)} });
+       console.log((await new Agent({ provider, model: 'test-model' }).send('Hi').final).response);`,
+      { HTTPS_PROXY: proxy.url, NODE_EXTRA_CA_CERTS: ca.cert },
+    );
+    expect(await program.exited).toMatchObject({ code: 0, stdout: expect.stringContaining('Hello') });
+    expect(proxy.requests).toEqual(['CONNECT oauth2.googleapis.com:443', 'CONNECT model.test:443']);
   });
 
   test('names a proxy that is down, and may be retried', async () => {
