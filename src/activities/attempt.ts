@@ -2,13 +2,14 @@ import type { SpanScope } from '../client/telemetry.js';
 import { withinTurn } from '../client/within-turn.js';
 import { unlessAborted } from '../core/abort.js';
 import { LonghaulError, messageOf, ProviderError, StoreFailure } from '../core/errors.js';
-import type { TurnEventBody } from '../core/events.js';
 import type { Message } from '../core/messages.js';
 import { redact } from '../core/secrets.js';
 import type { StreamInput } from '../core/steps.js';
 import { oneLine } from '../core/text.js';
+import { addUsage, type Stats } from '../core/usage.js';
 import { holdsStep, type Attempt } from '../stores/attempts.js';
 import type { Writer } from '../stores/sessions.js';
+import { AttemptOutput } from './attempt-output.js';
 import {
   FinalFailure,
   requireAgent,
@@ -17,7 +18,6 @@ import {
   type ActivityContext,
   type HostedAgent,
 } from './context.js';
-import { EventWriter } from './event-writer.js';
 import { meterFor, type Meter } from './meter.js';
 import { backoff, watchSession } from './signals.js';
 
@@ -38,9 +38,9 @@ export interface StreamAttempt {
   messages: Message[];
   signal: AbortSignal;
   stallTimeout: number;
-  /** No other attempt has it. */
-  idPrefix: string;
-  emit: (event: TurnEventBody) => void;
+  output: AttemptOutput;
+  /** What the step has cost so far, its earlier attempts included. */
+  billed(this: void): Stats;
 }
 
 /** Runs one attempt of a step that talks to a model, as that step's only writer, and applies the retry rules. */
@@ -57,8 +57,9 @@ export async function withAttempt<T>(
     requireAgent(context, session),
     conversations.read(session, input.conversation),
   ]);
-  const writer = await store.beginAttempt(attempt);
-  if (!writer) throw new StepClosed();
+  const begun = await store.beginAttempt(attempt);
+  if (!begun) throw new StepClosed();
+  const { writer, repairs } = begun;
 
   // The disk works while the model does.
   const flushed = store.flush();
@@ -69,41 +70,37 @@ export async function withAttempt<T>(
   const close = () => controller.abort(new StepClosed());
   dropped.addEventListener('abort', close);
   const unwatch = watchSession(store, session.id, (stored) => holdsStep(stored, attempt) || close());
-  const events = new EventWriter(
-    async (batch) => {
-      if (!(await store.writeAttempt(attempt, batch))) close();
+  const output = new AttemptOutput({
+    idPrefix: `${step}.${writer.failures + writer.losses}`,
+    repairs,
+    async write(written) {
+      if (!(await store.writeAttempt(attempt, written))) close();
     },
-    (error) => controller.abort(error),
-  );
+    onError: (error) => controller.abort(error),
+  });
+  const billed = () => addUsage(writer.billedBefore, output.bill.total);
   try {
     if (writer.losses > MAX_LOST_WORKERS) {
       throw new FinalFailure('worker_lost', `${writer.losses} workers were lost while running this step.`);
     }
     const stallTimeout = agent.stallTimeout ?? STALL_TIMEOUT_MS * 2 ** Math.min(writer.failures, 3);
-    const idPrefix = `${step}.${writer.failures + writer.losses}`;
     const scope = { sessionId: session.id, turnId, traceparent: input.traceparent };
+    const meter = meterFor(store, session, agent);
     const working = withinTurn(session.id, () =>
-      work({
-        agent,
-        scope,
-        meter: meterFor(store, session, agent),
-        messages,
-        signal,
-        stallTimeout,
-        idPrefix,
-        emit: events.emit,
-      }),
+      work({ agent, scope, meter, messages, signal, stallTimeout, output, billed }),
     );
     const result = await unlessAborted(signal, working);
-    await Promise.all([events.close(), flushed]);
+    await Promise.all([output.close(), flushed]);
     signal.throwIfAborted();
     return result;
   } catch (error) {
-    await events.close();
+    await output.close();
     signal.throwIfAborted();
     if (error instanceof StoreFailure) throw new RetryLater(error.code, error.message, STORE_RETRY_MS);
     const verdict = judge(error, agent, writer);
-    await store.failAttempt(attempt, verdict.message, verdict instanceof RetryLater ? verdict.delayMs : undefined);
+    const retryInMs = verdict instanceof RetryLater ? verdict.delayMs : undefined;
+    await store.failAttempt(attempt, { reason: verdict.message, retryInMs, billed: output.bill.total });
+    if (verdict instanceof FinalFailure) verdict.usage = billed();
     throw verdict;
   } finally {
     unwatch();
@@ -117,7 +114,7 @@ function judge(error: unknown, { maxAttempts }: HostedAgent, writer: Writer): Fi
   } else return new FinalFailure('error', message);
 
   const attempts = writer.failures + 1;
-  const delay = error.retryAfterMs ?? backoff(writer.failures);
+  const delay = backoff(writer.failures, error.retryAfterMs);
   const failingFor = Date.now() - (writer.failingSince ?? Date.now());
   const isHopeless = error.code === 'malformed_reply' && attempts >= MAX_MALFORMED_REPLIES;
   const exhausted = isHopeless || (maxAttempts ? attempts >= maxAttempts : failingFor > OUTAGE_MS);

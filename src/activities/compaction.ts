@@ -5,46 +5,49 @@ import type { Replacement } from '../core/journal.js';
 import { canonicalJson } from '../core/json.js';
 import { conversationProblem, type Message } from '../core/messages.js';
 import type { CompactInput, CompactResult } from '../core/steps.js';
-import { addUsage, noUsage } from '../core/usage.js';
 import { withAttempt } from './attempt.js';
 import type { ActivityContext } from './context.js';
-import { generateWithFallback } from './fallback.js';
+import { withFallback } from './fallback.js';
 import { generate } from './generate.js';
+import { repairMessages } from './recovery/apply.js';
 
 export function compactConversation(input: CompactInput, context: ActivityContext): Promise<CompactResult> {
-  return withAttempt(input, context, async ({ messages, emit, ...attempt }) => {
-    const { agent, scope } = attempt;
-    const { compaction } = agent;
+  return withAttempt(input, context, async ({ messages: stored, ...attempt }) => {
+    const { agent, scope, output, signal } = attempt;
+    const { trigger, session, step, refusedTokens = Infinity } = input;
+    const compaction = trigger === 'overflow' ? agent.overflowCompaction : agent.compaction;
     if (!compaction) return { type: 'unconfigured' };
-    const { trigger, session, step } = input;
-    const partId = `${attempt.idPrefix}.0`;
-    emit({ type: 'part:start', part: { id: partId, type: 'compaction', status: 'running' } });
+    const partId = `${output.nextReplyId()}.0`;
+    output.emit({ type: 'part:start', part: { id: partId, type: 'compaction', status: 'running' } });
 
     // The message that opened the turn is not the compactor's to summarise.
     const held = trigger === 'beforeTurn' ? 1 : 0;
-    const before = messages.slice(0, messages.length - held);
-    let usage = noUsage();
+    const taskId = `${input.turnId}.user`;
+    const midTurn = trigger === 'betweenSteps' || trigger === 'overflow';
+    // What the model refused would be refused in a request for a summary too.
+    const before = repairMessages(stored.slice(0, stored.length - held), output.repairsFor(agent.model), taskId);
+    await agent.learnContextWindow(signal);
+    const usage = agent.context(before);
+    const limit = Math.min(usage.limit, refusedTokens);
     const compactionContext: CompactionContext = {
       trigger,
       id: `${session.incarnation}-${step}`,
-      taskId: trigger === 'betweenSteps' || trigger === 'overflow' ? `${input.turnId}.user` : undefined,
-      usage: agent.context(before),
-      signal: attempt.signal,
-      emit: (update) => emit({ type: 'compaction:update', partId, update }),
-      async generate({ provider, model, ...given }) {
-        const request = { ...given, tools: [] };
-        const generated = await (provider || model
-          ? generate(provider ?? agent.provider, { ...request, model: model ?? agent.model }, attempt)
-          : generateWithFallback(request, attempt));
-        usage = addUsage(usage, generated.usage);
-        return generated.message;
+      taskId: midTurn ? taskId : undefined,
+      usage: { ...usage, limit, free: Math.max(0, limit - usage.total) },
+      signal,
+      emit: (update) => output.emit({ type: 'compaction:update', partId, update }),
+      async generate({ provider, model, ...request }) {
+        const own = { provider: provider ?? agent.provider, model: model ?? agent.model };
+        const { message } = await withFallback(provider || model ? [own] : agent.models, (choice) =>
+          generate(choice.provider, { ...request, tools: [], model: choice.model }, attempt, { isShown: false }),
+        );
+        return message;
       },
     };
     const compacted = await agent.telemetry.compaction(scope, { trigger }, async () =>
       compaction.compact({ messages: structuredClone(before) }, compactionContext),
     );
 
-    const midTurn = trigger === 'betweenSteps' || trigger === 'overflow';
     const problem =
       conversationProblem(compacted?.messages) ?? (midTurn && continuationProblem(compacted.messages, before));
     if (problem) {
@@ -53,8 +56,9 @@ export function compactConversation(input: CompactInput, context: ActivityContex
         `The compactor returned an invalid conversation: ${problem}.`,
       );
     }
-    const items = [...asReplacement(compacted.messages, before), ...(held ? [before.length] : [])];
-    return { type: 'compacted', items, partId, summary: compacted.summary, usage };
+    const items = [...asReplacement(compacted.messages, stored), ...(held ? [stored.length - 1] : [])];
+    const onTrial = trigger === 'overflow' || undefined;
+    return { type: 'compacted', items, partId, summary: compacted.summary, usage: attempt.billed(), onTrial };
   });
 }
 

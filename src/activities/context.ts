@@ -8,6 +8,7 @@ import type { Message } from '../core/messages.js';
 import type { PendingApproval } from '../core/protocol.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
 import type { AgentFacts } from '../core/steps.js';
+import type { Stats } from '../core/usage.js';
 import type { ModelChoice, Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { Store } from '../stores/store.js';
@@ -40,6 +41,8 @@ export interface HostedAgent {
   readonly maxAttempts?: number;
   readonly stallTimeout?: number;
   readonly compaction?: CompactionConfig;
+  /** What compacts a conversation that the provider refuses, unless that is turned off. */
+  readonly overflowCompaction?: CompactionConfig;
   readonly registry: ToolRegistry;
   readonly telemetry: Telemetry;
   readonly contextStore?: ContextStore;
@@ -49,6 +52,8 @@ export interface HostedAgent {
   readonly allowRemote?: { files?: boolean; providerOptions?: boolean };
   /** Brings the registry up to date with the MCP servers that answer. */
   listMcpTools(): Promise<void>;
+  /** Asks a server that knows the model's window for it, which `context()` then goes by. */
+  learnContextWindow(signal: AbortSignal): Promise<void>;
   resolverFor(turnId: string): FileResolver | undefined;
   findTool(name: string): Promise<Tool | undefined>;
   context(messages: readonly Message[]): ContextUsage;
@@ -79,6 +84,8 @@ export interface ActivityContext extends Services {
 /** Ends an activity for good. The workflow reads the code and the message as the turn's failure. */
 export class FinalFailure extends Error {
   readonly code: string;
+  /** What the step cost all the same. */
+  usage?: Stats;
 
   constructor(code: string, message: string) {
     super(message);

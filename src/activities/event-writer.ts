@@ -5,6 +5,7 @@ export class EventWriter {
   readonly #write: (events: TurnEventBody[]) => Promise<void>;
   readonly #onError: (error: unknown) => void;
   #waiting: TurnEventBody[] = [];
+  #isWriteDue = false;
   #draining?: Promise<void>;
   #closed = false;
 
@@ -16,6 +17,13 @@ export class EventWriter {
   readonly emit = (event: TurnEventBody): void => {
     if (this.#closed) return;
     this.#waiting.push(event);
+    this.requestWrite();
+  };
+
+  /** Writes even with no event waiting, for what the write carries beside them. */
+  readonly requestWrite = (): void => {
+    if (this.#closed) return;
+    this.#isWriteDue = true;
     this.#draining ??= this.#drain();
   };
 
@@ -28,7 +36,10 @@ export class EventWriter {
   async #drain(): Promise<void> {
     await new Promise(setImmediate);
     try {
-      while (this.#waiting.length) await this.#write(this.#waiting.splice(0));
+      while (this.#isWriteDue) {
+        this.#isWriteDue = false;
+        await this.#write(this.#waiting.splice(0));
+      }
     } catch (error) {
       this.#waiting = [];
       this.#onError(error);

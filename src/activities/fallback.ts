@@ -1,10 +1,6 @@
 import { ProviderError } from '../core/errors.js';
-import type { TurnEventBody } from '../core/events.js';
 import type { Provider } from '../core/provider.js';
-import { redact } from '../core/secrets.js';
-import { oneLine } from '../core/text.js';
 import type { ModelChoice } from '../providers/prices.js';
-import { generate, type Generated, type Request, type Requester } from './generate.js';
 
 const DEFAULT_REST_MS = 30_000;
 const LONGEST_REST_MS = 10 * 60 * 1000;
@@ -20,19 +16,16 @@ function rest({ provider, model }: ModelChoice, { retryAfterMs = DEFAULT_REST_MS
 }
 
 /** Asks the agent's models in order, until one is available. One pass is one attempt. */
-export async function generateWithFallback(request: Omit<Request, 'model'>, attempt: Requester): Promise<Generated> {
-  const { models } = attempt.agent;
+export async function withFallback<T>(
+  models: readonly ModelChoice[],
+  ask: (choice: ModelChoice) => Promise<T>,
+  onSwitch?: (reason: string) => void,
+): Promise<T> {
   const line = [...models.filter((choice) => !isResting(choice)), ...models.filter(isResting)];
   const failures = new Map<ModelChoice, ProviderError>();
   for (const [turn, choice] of line.entries()) {
-    const partIds: string[] = [];
-    const emit = (event: TurnEventBody) => {
-      if (event.type === 'part:start') partIds.push(event.part.id);
-      attempt.emit?.(event);
-    };
     try {
-      const idPrefix = turn ? `${attempt.idPrefix}f${turn}` : attempt.idPrefix;
-      return await generate(choice.provider, { ...request, model: choice.model }, { ...attempt, idPrefix, emit });
+      return await ask(choice);
     } catch (error) {
       if (!(error instanceof ProviderError)) throw error;
       const isUnavailable = error.retryable || error.code === 'quota';
@@ -41,8 +34,7 @@ export async function generateWithFallback(request: Omit<Request, 'model'>, atte
       failures.set(choice, error);
       rest(choice, error);
       const next = line[turn + 1];
-      const reason = `${oneLine(redact(error.message), 2000)} Switching to ${next?.model}.`;
-      if (next) attempt.emit?.({ type: 'step:reset', partIds, reason, retryInMs: 0 });
+      if (next) onSwitch?.(`${error.message} Switching to ${next.model}.`);
     }
   }
   const soonest = [...failures.values()]

@@ -1,14 +1,15 @@
 import { unlessAborted } from '../core/abort.js';
-import { estimateTokens } from '../core/compaction.js';
 import { ProviderError } from '../core/errors.js';
 import type { AssistantMessage, FinishReason } from '../core/messages.js';
 import type { ModelRequest, Provider, StreamEvent } from '../core/provider.js';
 import { ReplyBuilder } from '../core/reply.js';
 import { redact } from '../core/secrets.js';
+import { oneLine } from '../core/text.js';
 import type { Stats } from '../core/usage.js';
-import { costOf } from '../providers/prices.js';
 import { resolveFiles } from '../tools/files.js';
+import { fitImages } from '../tools/images.js';
 import type { StreamAttempt } from './attempt.js';
+import { Charge } from './bill.js';
 import { MAX_TIMER_MS } from './signals.js';
 
 export interface Generated {
@@ -21,79 +22,119 @@ export interface Generated {
 type Finish = Extract<StreamEvent, { type: 'finish' }>;
 
 export type Request = Omit<ModelRequest, 'signal'>;
-/** Without `emit`, readers see nothing of the reply. */
-export type Requester = Omit<StreamAttempt, 'emit' | 'messages'> & Partial<Pick<StreamAttempt, 'emit'>>;
+export type Requester = Omit<StreamAttempt, 'messages'>;
+
+/** Readers have heard of older images when those were the newest. */
+const IMAGE_NOTICES = 20;
+
+const nameOf = (provider: Provider) => provider.name ?? 'custom';
 
 /** Makes one model request, and fails if its stream goes silent or ends early. */
-export async function generate(provider: Provider, request: Request, attempt: Requester): Promise<Generated> {
-  const { agent, scope, signal } = attempt;
-  await attempt.meter?.admit({ provider, model: request.model });
-  const name = provider.name ?? 'custom';
-  const resolver = agent.resolverFor(scope.turnId);
-  const messages = await resolveFiles(request.messages, { resolver, provider: name, model: request.model, signal });
-  return agent.telemetry.model(scope, { provider: name, request }, () =>
-    stream(provider, name, { ...request, messages }, attempt),
-  );
+export async function generate(
+  provider: Provider,
+  given: Request,
+  attempt: Requester,
+  { isShown = true } = {},
+): Promise<Generated> {
+  const { output } = attempt;
+  const notify = (message: string) => output.notify({ kind: 'adapted', message: oneLine(message, 500) });
+  const request = await prepare(provider, given, attempt, notify);
+  const source = { provider: nameOf(provider), model: request.model };
+  const reply = new ReplyBuilder(output.nextReplyId(), isShown ? output.emit : undefined);
+  return attempt.agent.telemetry.model(attempt.scope, { provider: source.provider, request }, async () => {
+    const { usage, finish } = await stream(provider, request, attempt, (event) => {
+      if (event.type === 'notice') notify(event.message);
+      else reply.add(event);
+    });
+    const { content, callPartIds } = reply.finish();
+    const finishReason = reconcile(finish!.reason, callPartIds.length > 0);
+    return {
+      message: { role: 'assistant' as const, id: crypto.randomUUID(), ...source, content, finishReason },
+      callPartIds,
+      usage,
+      detail: finish!.detail && redact(finish!.detail),
+    };
+  });
 }
 
-async function stream(provider: Provider, name: string, request: Request, attempt: Requester): Promise<Generated> {
-  const stalled = new AbortController();
-  const signal = AbortSignal.any([attempt.signal, stalled.signal]);
-  const silence = `The model sent nothing for ${attempt.stallTimeout / 1000} s.`;
-  const timer = setTimeout(
-    () => stalled.abort(new ProviderError('stalled', silence)),
-    Math.min(attempt.stallTimeout, MAX_TIMER_MS),
-  );
-  const reply = new ReplyBuilder(attempt.idPrefix, attempt.emit);
+/** Whether the model starts to answer. The connection is closed as soon as it does. */
+export async function probe(provider: Provider, given: Request, attempt: Requester): Promise<boolean> {
+  const request = await prepare(provider, given, attempt, () => {});
+  try {
+    await stream(provider, request, attempt, () => {}, { untilAnswer: true });
+    return true;
+  } catch (error) {
+    if (error instanceof ProviderError && error.isRefusal) return false;
+    throw error;
+  }
+}
 
-  let streamed = '';
+async function prepare(
+  provider: Provider,
+  request: Request,
+  attempt: Requester,
+  notify: (message: string) => void,
+): Promise<Request> {
+  const { agent, scope, signal } = attempt;
+  const { model } = request;
+  await attempt.meter?.admit({ provider, model });
+  const resolver = agent.resolverFor(scope.turnId);
+  const resolved = await resolveFiles(request.messages, { resolver, provider: nameOf(provider), model, signal });
+  const changes: string[] = [];
+  const messages = await fitImages(resolved, (change) => changes.push(change));
+  changes.slice(-IMAGE_NOTICES).forEach(notify);
+  return { ...request, messages };
+}
 
-  const read = async (): Promise<Finish> => {
-    let finish: Finish | undefined;
+/** Passes on a request's events, bills it however it ends, and resolves to what it cost. */
+async function stream(
+  provider: Provider,
+  request: Request,
+  attempt: Requester,
+  onEvent: (event: StreamEvent) => void,
+  { untilAnswer = false } = {},
+): Promise<{ usage: Stats; finish?: Finish }> {
+  const { agent, meter, stallTimeout } = attempt;
+  const { bill } = attempt.output;
+  const connection = new AbortController();
+  const signal = AbortSignal.any([attempt.signal, connection.signal]);
+  const giveUp = () =>
+    connection.abort(new ProviderError('stalled', `The model sent nothing for ${stallTimeout / 1000} s.`));
+  const timer = setTimeout(giveUp, Math.min(stallTimeout, MAX_TIMER_MS));
+  const charge = new Charge(provider, request, agent.prices);
+  let finish: Finish | undefined;
+
+  async function read(): Promise<void> {
     for await (const event of provider.stream({ ...request, signal })) {
       signal.throwIfAborted();
       timer.refresh();
+      charge.count(event);
+      if (untilAnswer && charge.hasAnswer) return;
       if (event.type === 'finish') finish = event;
-      else reply.add(event);
-      if (attempt.meter && 'delta' in event) streamed += event.delta;
+      else onEvent(event);
     }
     if (!finish) throw new ProviderError('cut_stream', "The model's stream ended before its last event.");
-    return finish;
-  };
-  const {
-    reason,
-    usage: counts,
-    detail,
-  } = await unlessAborted(signal, read())
-    .finally(() => clearTimeout(timer))
-    .catch(async (error: unknown) => {
-      // A stream that broke off is billed all the same.
-      if (attempt.meter && streamed) await attempt.meter.charge(estimate(provider, request, streamed, attempt), 0);
-      throw error;
-    });
+  }
 
-  const { content, callPartIds } = reply.finish();
-  const source = { provider: name, model: request.model };
-  const cost = counts && costOf({ provider, model: request.model }, counts, attempt.agent.prices);
-  const usage = { in: 0, out: 0, ...counts, cost };
-  // A server that reports no usage must not be a way around the budget.
-  await attempt.meter?.charge(counts ? usage : estimate(provider, request, JSON.stringify(content), attempt), 1);
-  const finishReason = reconcile(reason, callPartIds.length > 0);
-  return {
-    message: { role: 'assistant', id: crypto.randomUUID(), ...source, content, finishReason },
-    callPartIds,
-    usage: { ...usage, breakdown: [{ ...source, ...usage }] },
-    detail: detail && redact(detail),
-  };
+  signal.throwIfAborted();
+  bill.open(charge);
+  const failure = await unlessAborted(signal, read()).then(
+    () => undefined,
+    (error: unknown) => ({ error }),
+  );
+  clearTimeout(timer);
+  // A request that we gave up on was probably being worked on. One that the API turned down was not.
+  const usage = charge.hasAnswer || signal.aborted ? charge.usage : undefined;
+  if (untilAnswer) connection.abort();
+  bill.settle(charge, usage);
+  if (usage) await meter?.charge(usage, finish ? 1 : 0);
+  if (failure) throw failure.error;
+  return { usage: usage!, finish };
 }
 
-function estimate(provider: Provider, { model, messages }: Request, reply: string, { agent }: Requester): Stats {
-  const counts = { in: agent.context(messages).total, out: estimateTokens(reply) };
-  return { ...counts, cost: costOf({ provider, model }, counts, agent.prices) };
-}
-
-/** Servers disagree on the reason that goes with tool calls, so for a normal ending the content decides. */
+/** Servers disagree on the reason that goes with tool calls, so calls decide. A promised call that is missing is a fault. */
 function reconcile(reason: FinishReason, hasCalls: boolean): FinishReason {
   if (hasCalls && (reason === 'end_turn' || reason === 'pause_turn')) return 'tool_use';
-  return !hasCalls && reason === 'tool_use' ? 'end_turn' : reason;
+  if (hasCalls || reason !== 'tool_use') return reason;
+  throw new ProviderError('malformed_reply', 'The model stopped to call a tool, but its reply holds no call.');
 }

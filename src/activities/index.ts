@@ -10,7 +10,7 @@ import { FinalFailure, RetryLater, StepClosed, type ActivityContext } from './co
 import { runHook } from './hooks.js';
 import { countResult, usesModel } from './measure.js';
 import { modelStep } from './model-step.js';
-import { admitSend, interruptStep, openSession, saveSession } from './session.js';
+import { admitSend, interruptStep, openSession, saveSession, tallySubAgents } from './session.js';
 import { callTool, callToolLocally } from './tool-call.js';
 
 type Activities = {
@@ -25,6 +25,7 @@ const activities: Activities = {
   callTool,
   callToolLocally,
   interruptStep,
+  tallySubAgents,
   updateContextStore,
   runHook,
   saveSession,
@@ -62,7 +63,8 @@ async function endingOf<Name extends ActivityName>(
   } catch (error) {
     const message = oneLine(redact(messageOf(error)), 2000);
     if (error instanceof StepClosed) return { type: 'closed', code: 'step_closed', message };
-    if (error instanceof FinalFailure) return { type: 'failed', code: error.code, message, final: true };
+    if (error instanceof FinalFailure)
+      return { type: 'failed', code: error.code, message, final: true, usage: error.usage };
     if (error instanceof RetryLater) return { type: 'failed', code: error.code, message, delayMs: error.delayMs };
     return { type: 'failed', code: error instanceof LonghaulError ? error.code : 'worker_error', message };
   }

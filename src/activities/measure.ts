@@ -10,7 +10,7 @@ export async function countResult(
 ): Promise<void> {
   if (usesModel(name)) {
     const result = value as ModelResult | CompactResult;
-    if ('usage' in result) metrics.countTokens(result.usage);
+    if ('usage' in result && result.usage) metrics.countTokens(result.usage);
   } else if (value && (name === 'callTool' || name === 'callToolLocally')) {
     const { session, call } = input as CallInput;
     // A model can invent names, so only the agent's own become labels.

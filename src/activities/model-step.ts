@@ -1,5 +1,6 @@
 import type { CompactionTrigger } from '../core/compaction.js';
 import { messageOf, ProviderError } from '../core/errors.js';
+import { applyReplacement, replacementOf } from '../core/journal.js';
 import { textOf, toolCallsOf, type Message, type ToolCallPart } from '../core/messages.js';
 import type { RequestOptions } from '../core/provider.js';
 import { redact } from '../core/secrets.js';
@@ -9,33 +10,67 @@ import { approvalTimeoutOf, specOf, timeoutOf } from '../tools/tool.js';
 import { withAttempt, type StreamAttempt } from './attempt.js';
 import { deliverContext } from './context-delivery.js';
 import { FinalFailure, type ActivityContext, type HostedAgent, type Services } from './context.js';
-import { generateWithFallback } from './fallback.js';
+import { withFallback } from './fallback.js';
 import type { Generated } from './generate.js';
 import { nativeSchema, readOutput } from './output.js';
+import { generateWithRepairs, NeedsCompaction, type CompactionChance } from './recovery/recover.js';
+
+/** Each costs a summary, and is tried only if the one before at least halved the conversation. */
+const MAX_COMPACTIONS_FOR_ONE_STEP = 3;
 
 export function modelStep(input: ModelInput, context: ActivityContext): Promise<ModelResult> {
   return withAttempt(input, context, async (attempt) => {
-    const { agent, messages } = attempt;
+    const { agent, output, billed } = attempt;
     // A context store that fails is caught up later, at the latest when the turn ends.
     if (agent.contextStore) await deliverContext(context.store, input.session, agent.contextStore).catch(() => {});
-    await agent.listMcpTools();
+    await Promise.all([agent.listMcpTools(), agent.learnContextWindow(attempt.signal)]);
 
-    const trigger = input.stepsTaken === 0 ? 'beforeTurn' : 'betweenSteps';
+    const stored = attempt.messages;
+    const messages = input.trial ? applyReplacement(stored, replacementOf(input.trial, stored)) : stored;
+    const trigger = input.stepsTaken === 0 && messages.at(-1)?.role === 'user' ? 'beforeTurn' : 'betweenSteps';
     const candidate = trigger === 'beforeTurn' ? messages.slice(0, -1) : messages;
-    if (!input.compacted.length && wantsCompaction(agent, trigger, candidate)) return { type: 'compact', trigger };
+    const mayCompact = !input.compacted.length && !input.isCompactionPaused;
+    if (mayCompact && wantsCompaction(agent, trigger, candidate)) return { type: 'compact', trigger, usage: billed() };
 
     const options = mergeOptions(agent.requestOptions, input.options);
     const { system, registry } = agent;
     const tools = { tools: registry.executable().map(specOf), providerTools: registry.provider() };
     const outputSchema = input.schema && nativeSchema(input.schema);
     const request = { ...options, ...tools, system, messages, outputSchema, sessionId: input.session.id };
+    const chance = compactionChance(input, attempt, messages);
     try {
-      return await describeReply(await generateWithFallback(request, attempt), input, attempt, options, context);
+      const generated = await withFallback(
+        agent.models,
+        ({ provider, model }) => generateWithRepairs(provider, { ...request, model }, attempt, chance),
+        (reason) => output.voidReply(reason, 0),
+      );
+      return await describeReply({ ...generated, usage: billed() }, input, { ...attempt, messages }, options, context);
     } catch (error) {
+      if (error instanceof NeedsCompaction) {
+        const refusedTokens = input.trial && agent.context(messages).total;
+        return { type: 'compact', trigger: 'overflow', usage: billed(), refusedTokens };
+      }
       if (!(error instanceof ProviderError && error.code === 'context_overflow')) throw error;
-      return recoverFromOverflow(error, agent, input);
+      const advice =
+        chance === 'off'
+          ? 'Compaction on overflow is turned off. Call setCompaction(promptCompactor()) to turn it on.'
+          : 'Compaction did not make the conversation small enough.';
+      throw new FinalFailure('context_overflow', `${error.message} ${advice}`);
     }
   });
+}
+
+function compactionChance(
+  input: ModelInput,
+  { agent, messages: stored }: StreamAttempt,
+  sent: Message[],
+): CompactionChance {
+  if (!agent.overflowCompaction) return 'off';
+  const tries = input.compacted.filter((trigger) => trigger === 'overflow').length;
+  if (!tries) return 'untried';
+  if (input.isSummaryRefused) return 'refused';
+  const hasHalved = agent.context(sent).messages <= agent.context(stored).messages / 2 ** tries;
+  return hasHalved && tries < MAX_COMPACTIONS_FOR_ONE_STEP ? 'promising' : 'spent';
 }
 
 function mergeOptions(defaults: RequestOptions, overrides: RequestOptions = {}): RequestOptions {
@@ -63,15 +98,6 @@ function wantsCompaction(
   }
 }
 
-function recoverFromOverflow(error: ProviderError, { compaction }: HostedAgent, input: ModelInput): ModelResult {
-  const enabled = compaction && compaction.triggers?.overflow !== false;
-  if (enabled && !input.compacted.includes('overflow')) return { type: 'compact', trigger: 'overflow' };
-  const advice = enabled
-    ? 'Compaction did not make the conversation small enough.'
-    : 'Call setCompaction(promptCompactor()) so that the conversation is summarised when it gets too long.';
-  throw new FinalFailure('context_overflow', `${error.message} ${advice}`);
-}
-
 async function describeReply(
   { message, callPartIds, usage, detail }: Generated,
   input: ModelInput,
@@ -97,7 +123,9 @@ async function describeReply(
     machine: calls.some(({ pinned }) => pinned) ? services.machine : undefined,
     sequential: options.parallelToolCalls === false || undefined,
     lastStep: input.stepsTaken + 1 >= agent.maxSteps || undefined,
-    compactAfter: (endsWell && wantsCompaction(agent, 'afterTurn', [...messages, message])) || undefined,
+    compactAfter:
+      (endsWell && !input.isCompactionPaused && wantsCompaction(agent, 'afterTurn', [...messages, message])) ||
+      undefined,
   };
 }
 

@@ -3,6 +3,7 @@ import { seedFromContext } from '../client/seed.js';
 import { LonghaulError, StoreFailure } from '../core/errors.js';
 import { identityOf } from '../core/journal.js';
 import type { ActivityInput, ActivityOutput } from '../core/steps.js';
+import { addUsage, type Stats } from '../core/usage.js';
 import { FinalFailure, requireAgent, type HostedAgent, type Services } from './context.js';
 import { schemaProblem } from './output.js';
 
@@ -78,4 +79,12 @@ export async function interruptStep(
 
 export function saveSession({ session, journal }: ActivityInput<'saveSession'>, { store }: Services): Promise<void> {
   return store.applyJournal(session, journal);
+}
+
+export function tallySubAgents({ ids }: ActivityInput<'tallySubAgents'>, { store }: Services): Promise<Stats[]> {
+  async function tally(id: string): Promise<Stats> {
+    const { billed, subAgents } = await store.interruptSubAgent(id);
+    return (await Promise.all(subAgents.map(tally))).reduce((total, below) => addUsage(total, below), billed);
+  }
+  return Promise.all(ids.map(tally));
 }

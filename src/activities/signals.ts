@@ -19,7 +19,11 @@ export function startTimer(ms: number, action: () => void): () => void {
   return () => clearTimeout(timer);
 }
 
-/** Doubles with each failure, with jitter so that sessions which failed together do not retry together. */
-export function backoff(failures: number): number {
-  return Math.round(Math.min(500 * 2 ** failures, 60_000) * (0.75 + Math.random() / 4));
+/**
+ * Doubles with each failure, and is never less than the other side `askedMs` for. The jitter keeps sessions that failed
+ * together from retrying together.
+ */
+export function backoff(failures: number, askedMs = 0): number {
+  const least = Math.max(Math.min(375 * 2 ** failures, 45_000), askedMs);
+  return Math.round(least + Math.random() * Math.min(least / 3, 15_000));
 }

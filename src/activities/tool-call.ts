@@ -59,8 +59,12 @@ async function resolveCall(input: CallInput, context: ActivityContext): Promise<
     const mayRepeat = tool?.idempotent && input.plan.idempotent && state.runs - state.failures < MAX_LOST_RUNS;
     const verdict: Verdict | undefined =
       state.type === 'lost' && !mayRepeat
-        ? { runs: state.runs, error: { type: 'outcome_unknown', message: UNKNOWN_OUTCOME } }
-        : await runTool(tool, { agent, input, key: keyOf(input), runs: state.runs, failures: state.failures }, context);
+        ? { runs: state.runs, usage: state.usage, error: { type: 'outcome_unknown', message: UNKNOWN_OUTCOME } }
+        : await runTool(
+            tool,
+            { agent, input, key: keyOf(input), runs: state.runs, failures: state.failures, usage: state.usage },
+            context,
+          );
     const result = verdict && (await record(input, verdict, context));
     const { usage } = result ?? {};
     if (usage) await persist(async () => meterFor(store, input.session, agent)?.charge(usage, 0));

@@ -7,7 +7,7 @@ import { LIMITS } from '../core/limits.js';
 import type { ToolError, UserContent } from '../core/messages.js';
 import type { Failure } from '../core/protocol.js';
 import type { CallInput, Deferred } from '../core/steps.js';
-import { addUsage, isStats, noUsage, type Stats } from '../core/usage.js';
+import { addUsage, isStats, type Stats } from '../core/usage.js';
 import { isSealed, LEASE_MS } from '../stores/ledger.js';
 import type { Store } from '../stores/store.js';
 import { checkInput, needsApproval } from '../tools/input.js';
@@ -34,6 +34,8 @@ export interface Run {
   key: string;
   runs: number;
   failures: number;
+  /** What earlier runs reported. */
+  usage?: Stats;
 }
 
 class TimedOut extends Error {
@@ -82,9 +84,9 @@ async function claimAndExecute(
   const { signal } = controller;
   const attempt = runs + 1;
   // Progress is only for display, and a lease that lapses for a moment costs nothing while Temporal hears from us.
-  const renew = (events: TurnEventBody[]) => store.renewCall(input, attempt, events).then(ignore, ignore);
+  const renew = (events: TurnEventBody[]) => store.renewCall(input, attempt, events, usage).then(ignore, ignore);
   const progress = new EventWriter(renew, ignore);
-  let usage: Stats | undefined;
+  let { usage } = run;
   const context: ToolContext = {
     signal,
     attempt,
@@ -97,7 +99,8 @@ async function claimAndExecute(
     emit: (chunk) => progress.emit({ type: 'action:progress', partId: plan.partId, chunk: cleanNote(String(chunk)) }),
     reportUsage(spent) {
       if (!isStats(spent)) throw new TypeError('reportUsage takes numbers: { in, out }, and optionally "cost".');
-      usage = addUsage(usage ?? noUsage(), spent);
+      usage = addUsage(usage, spent);
+      progress.requestWrite();
     },
   };
   const inCall = <T>(work: () => MaybePromise<T>) => {
@@ -167,5 +170,5 @@ function judge(error: unknown, tool: Tool, { failures }: Run): Ended & { fatal?:
   const retryable = error instanceof RetryableToolError || (timedOut && tool.idempotent);
   if (!retryable || failures + 1 >= (tool.retry?.maxAttempts ?? DEFAULT_MAX_ATTEMPTS)) return ended;
   const asked = error instanceof RetryableToolError ? error.retryAfterMs : undefined;
-  return { ...ended, retryInMs: asked ?? backoff(failures) };
+  return { ...ended, retryInMs: backoff(failures, asked) };
 }

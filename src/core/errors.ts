@@ -58,6 +58,8 @@ export type ProviderErrorCode =
   | 'context_overflow'
   | 'invalid_request';
 
+const NOT_FOUND = 404;
+
 /** How a provider reports a failed request. The code decides whether it is retried. */
 export class ProviderError extends LonghaulError {
   override name = 'ProviderError';
@@ -70,6 +72,11 @@ export class ProviderError extends LonghaulError {
     super(code, message);
     this.status = options.status;
     this.retryAfterMs = options.retryAfterMs;
+  }
+
+  /** The API turned down what was in the request, so it may take one with other contents. */
+  get isRefusal(): boolean {
+    return this.code === 'context_overflow' || (this.code === 'invalid_request' && this.status !== NOT_FOUND);
   }
 
   get retryable(): boolean {

@@ -105,6 +105,8 @@ export interface Notice {
   /** `adapted`: a request was changed beforehand. `repaired`: after a refusal. `stalled`: the session cannot go on. */
   kind: 'adapted' | 'repaired' | 'stalled';
   message: string;
+  /** For a repair: the provider's refusal. */
+  cause?: string;
 }
 
 /** An event before it is addressed to a turn. */

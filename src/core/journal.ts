@@ -42,6 +42,21 @@ export interface SessionRef extends SessionIdentity {
 /** A compacted conversation: new messages, and the indexes of those kept from the one before. */
 export type Replacement = (number | Message)[];
 
+/** A compaction that is kept only if the provider takes its result. It covers the first `length` messages. */
+export interface Trial {
+  items: Replacement;
+  length: number;
+}
+
+/** The trial's conversation, with the messages that have come since. */
+export function replacementOf({ items, length }: Trial, messages: readonly Message[]): Replacement {
+  return [...items, ...messages.slice(length).map((_message, index) => length + index)];
+}
+
+export function applyReplacement(messages: readonly Message[], items: Replacement): Message[] {
+  return items.map((item) => (typeof item === 'number' ? messages[item]! : item));
+}
+
 /** Something that the workflow has committed, for the store to record. */
 export type JournalEntry =
   | { type: 'turn'; turnId: string; at: number; fingerprint?: string; message?: UserMessage }

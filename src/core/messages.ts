@@ -129,6 +129,15 @@ export function toolCallsOf(message: Message): ToolCallPart[] {
   return message.role === 'assistant' ? message.content.filter((part) => part.type === 'tool-call') : [];
 }
 
+/** The files of a user's message, or of all the results in a tool message. */
+export function filesOf(message: Message): FilePart[] {
+  if (message.role === 'assistant') return [];
+  const contents = message.role === 'user' ? [message.content] : message.content.map(({ content }) => content);
+  return contents.flatMap((content) =>
+    typeof content === 'string' ? [] : content.filter((part) => part.type === 'file'),
+  );
+}
+
 export interface ToolError {
   type: string;
   message: string;

@@ -1,5 +1,5 @@
 import type { CompactionTrigger } from './compaction.js';
-import type { Journal, Replacement, SessionIdentity, SessionRef } from './journal.js';
+import type { Journal, Replacement, SessionIdentity, SessionRef, Trial } from './journal.js';
 import type { Json, JsonSchema } from './json.js';
 import type { AssistantMessage, AssistantPart, Message, ToolCallPart, ToolResult } from './messages.js';
 import type { ConversationVersion, Failure, OutcomeRecord, PendingApproval } from './protocol.js';
@@ -62,6 +62,12 @@ export interface ModelInput extends StreamInput {
   stepsTaken: number;
   /** The compactions already tried for this step. */
   compacted: CompactionTrigger[];
+  /** The conversation to send, in place of the one that the provider refused. */
+  trial?: Trial;
+  /** The provider refused the request for a summary as well. */
+  isSummaryRefused?: boolean;
+  /** An automatic compaction has failed lately, and would probably be paid for in vain again. */
+  isCompactionPaused?: boolean;
   options?: RequestOptions;
   schema?: JsonSchema;
 }
@@ -95,15 +101,24 @@ export interface ModelReply {
   output?: { value: Json } | { problem: string };
 }
 
-export type ModelResult = ModelReply | { type: 'compact'; trigger: CompactionTrigger };
+export interface CompactionRequest {
+  type: 'compact';
+  trigger: CompactionTrigger;
+  usage?: Stats;
+  /** The size of an earlier compaction's result, which was still too large. */
+  refusedTokens?: number;
+}
+
+export type ModelResult = ModelReply | CompactionRequest;
 
 export interface CompactInput extends StreamInput {
   trigger: CompactionTrigger;
+  refusedTokens?: number;
 }
 
 export type CompactResult =
   | { type: 'unconfigured' }
-  | { type: 'compacted'; items: Replacement; partId: string; summary?: string; usage: Stats };
+  | { type: 'compacted'; items: Replacement; partId: string; summary?: string; usage: Stats; onTrial?: true };
 
 export interface CallInput extends StepInput {
   position: number;
@@ -137,6 +152,8 @@ export interface Remains {
   content: AssistantPart[];
   /** By position: a result, or `null` for a call that started and did not finish. */
   calls: Record<number, CallResult | null>;
+  /** What its model requests have cost, and what the calls that have no result have reported. */
+  billed?: { model: Stats; calls: Stats };
 }
 
 /** The Temporal UI shows only the type of a local activity, so `callToolLocally` runs under this and the tool's name. */
@@ -157,6 +174,8 @@ export interface SessionActivities {
   /** Returns `null` to ask for an ordinary activity instead. */
   callToolLocally(input: CallInput): CallResult | null;
   interruptStep(input: StepInput & { journal: Journal; streaming: boolean }): Remains;
+  /** For sub-agents that have not ended in time: stops their streams, and gives what each one's tree has cost. */
+  tallySubAgents(input: { session: SessionRef; ids: string[] }): Stats[];
   updateContextStore(input: { session: SessionRef; journal: Journal }): void;
   runHook(input: { session: SessionRef; journal: Journal; notice: HookNotice }): void;
   saveSession(input: { session: SessionRef; journal: Journal }): void;

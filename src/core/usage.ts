@@ -12,6 +12,8 @@ export interface TokenCounts {
 export interface Spending extends TokenCounts {
   /** US dollars, for tokens alone. Absent if the price of any of them is unknown. */
   cost?: number;
+  /** Some request ended without the provider's own count, as a cancelled one does, and was estimated. */
+  estimated?: true;
 }
 
 export interface ModelUsage extends Spending {
@@ -47,10 +49,11 @@ function addCounts(a: Spending, b: Spending): Spending {
   for (const key of ['cachedIn', 'cacheWriteIn', 'reasoningOut'] as const) {
     if (a[key] !== undefined || b[key] !== undefined) sum[key] = (a[key] ?? 0) + (b[key] ?? 0);
   }
+  if (a.estimated || b.estimated) sum.estimated = true;
   return sum;
 }
 
-export function addUsage(a: Stats, b: Stats): Stats {
+export function addUsage(a: Stats = noUsage(), b: Stats = noUsage()): Stats {
   const breakdown = [...(a.breakdown ?? [])];
   for (const entry of b.breakdown ?? []) {
     const { provider, model } = entry;
@@ -66,7 +69,7 @@ export const formatCost = (cost: number | undefined): string =>
 
 const grouped = (count: number) => String(count).replace(/\B(?=(\d{3})+$)/g, ',');
 
-export function formatUsage({ in: input, out, cost }: Stats): string {
+export function formatUsage({ in: input, out, cost, estimated }: Stats): string {
   if (!input && !out) return 'no tokens yet';
-  return `${grouped(input)} tokens in, ${grouped(out)} out, ${cost === undefined ? 'cost unknown' : formatCost(cost)}`;
+  return `${estimated ? 'about ' : ''}${grouped(input)} tokens in, ${grouped(out)} out, ${cost === undefined ? 'cost unknown' : formatCost(cost)}`;
 }

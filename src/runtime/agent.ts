@@ -192,7 +192,7 @@ export class Agent {
     const { config, registry, system, mcps, compaction } = this.#hosted;
     const current = {
       system,
-      compaction,
+      compaction: compaction ?? config.compaction,
       tools: registry.local(),
       providerTools: registry.provider(),
       mcps: [...mcps.keys()],

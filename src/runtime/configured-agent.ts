@@ -49,7 +49,8 @@ export class ConfiguredAgent implements HostedAgent {
   readonly sendResolvers = new Map<string, FileResolver>();
   system?: string;
   compaction?: CompactionConfig;
-  #contextWindow?: number;
+  #listedWindow?: number;
+  #serverWindow?: number;
 
   readonly #share: (mcp: MCP) => MCP;
   readonly #subAgents = new WeakMap<Tool, ConfiguredAgent>();
@@ -86,6 +87,15 @@ export class ConfiguredAgent implements HostedAgent {
     this.maxAttempts = maxAttempts;
     this.stallTimeout = stallTimeout === undefined ? undefined : toMilliseconds(stallTimeout, '"retry.stallTimeout"');
     this.addMcps(config.mcps?.map(share) ?? []);
+  }
+
+  get overflowCompaction(): CompactionConfig | undefined {
+    if (this.compaction) return this.compaction.triggers?.overflow === false ? undefined : this.compaction;
+    return this.config.compaction === false ? undefined : promptCompactor();
+  }
+
+  async learnContextWindow(signal: AbortSignal): Promise<void> {
+    this.#serverWindow = await this.provider.contextWindow?.(this.model, signal);
   }
 
   addMcps(mcps: readonly MCP[]): void {
@@ -138,8 +148,10 @@ export class ConfiguredAgent implements HostedAgent {
   context(messages: readonly Message[]): ContextUsage {
     const { system, registry } = this;
     const [tools, mcpTools] = [registry.local().map(specOf), registry.mcp().map(specOf)];
-    const limit = (this.#contextWindow ??=
+    const listed = (this.#listedWindow ??=
       this.config.contextWindow ?? contextWindowOf(this) ?? DEFAULT_CONTEXT_WINDOW);
+    // A configured window may be smaller than the server's, but no request can be larger.
+    const limit = Math.min(this.#serverWindow ?? listed, this.config.contextWindow ?? Infinity);
     return estimateContext({ system, tools, mcpTools, providerTools: registry.provider(), messages, limit });
   }
 

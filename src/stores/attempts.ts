@@ -1,11 +1,16 @@
 import type { TurnEvent, TurnEventBody } from '../core/events.js';
+import { fingerprint } from '../core/json.js';
 import type { AssistantPart } from '../core/messages.js';
+import type { KeptRepair } from '../core/repairs.js';
 import type { Remains, StepInput } from '../core/steps.js';
 import { Transcript } from '../core/transcript.js';
+import { addUsage, type Stats } from '../core/usage.js';
 import { appendEvents, readTail } from './event-log.js';
 import { readCalls } from './ledger.js';
-import { lock, save, type StoredSession, type Writer } from './sessions.js';
-import type { Sql } from './sql.js';
+import { billOf, lock, lockById, save, type StoredSession, type Writer } from './sessions.js';
+import { all, type Sql } from './sql.js';
+
+const REMEMBERED_NOTICES = 100;
 
 export interface Attempt extends StepInput {
   dispatch: number;
@@ -30,7 +35,7 @@ function* shownParts({ id }: StoredSession, writer: Writer) {
 }
 
 /** Makes an attempt the step's one writer and voids what the one before wrote. Returns nothing if it is outranked. */
-export function* beginAttempt(input: Attempt): Sql<Writer | undefined> {
+export function* beginAttempt(input: Attempt): Sql<{ writer: Writer; repairs: KeptRepair[] } | undefined> {
   const { step, dispatch, attempt, turnId } = input;
   const session = yield* lock(input.session);
   const before = session.writer?.step === step ? session.writer : undefined;
@@ -45,22 +50,57 @@ export function* beginAttempt(input: Attempt): Sql<Writer | undefined> {
   }
   const { failures = 0, failingSince, losses = 0 } = before ?? {};
   const from = session.nextOffset;
-  session.writer = { step, dispatch, attempt, from, failures, failingSince, losses: losses + (lost ? 1 : 0) };
+  session.writer = {
+    step,
+    dispatch,
+    attempt,
+    from,
+    failures,
+    failingSince,
+    losses: losses + (lost ? 1 : 0),
+    billedBefore: before && billOf(before),
+  };
   yield* save(session, 'control');
-  return session.writer;
+  return { writer: session.writer, repairs: session.repairs ?? [] };
+}
+
+export interface AttemptWrite {
+  events: TurnEventBody[];
+  /** What the attempt has cost so far. */
+  billed?: Stats;
+  /** All of the session's repairs, if they have changed. */
+  repairs?: KeptRepair[];
 }
 
 /** Returns false, and writes nothing, if the attempt no longer holds its step. */
-export function* writeAttempt(input: Attempt, events: TurnEventBody[]): Sql<boolean> {
+export function* writeAttempt(input: Attempt, { events, billed, repairs }: AttemptWrite): Sql<boolean> {
   const session = yield* lock(input.session);
   if (!holdsStep(session, input)) return false;
-  yield* appendEvents(session, input.turnId, events);
+  session.writer!.billed = billed;
+  session.repairs = repairs ?? session.repairs;
+  yield* appendEvents(
+    session,
+    input.turnId,
+    events.filter((event) => isNews(session, event)),
+  );
   yield* save(session, 'events');
   return true;
 }
 
+/** Every request is adapted in the same way, and readers need to hear of that once. */
+function isNews(session: StoredSession, event: TurnEventBody): boolean {
+  if (event.type !== 'notice' || event.kind !== 'adapted') return true;
+  const mark = fingerprint(event.message);
+  if (session.noticed?.includes(mark)) return false;
+  session.noticed = [...(session.noticed ?? []), mark].slice(-REMEMBERED_NOTICES);
+  return true;
+}
+
 /** Voids the attempt's parts and counts its failure. Without `retryInMs`, the failure is final. */
-export function* failAttempt(input: Attempt, reason: string, retryInMs?: number): Sql<void> {
+export function* failAttempt(
+  input: Attempt,
+  { reason, retryInMs, billed }: { reason: string; retryInMs?: number; billed?: Stats },
+): Sql<void> {
   const session = yield* lock(input.session);
   if (!holdsStep(session, input)) return;
   const writer = session.writer!;
@@ -71,6 +111,7 @@ export function* failAttempt(input: Attempt, reason: string, retryInMs?: number)
   const events = failed.map(({ id }): TurnEventBody => ({ type: 'compaction:error', partId: id, error: reason }));
   if (partIds.length || !final) events.push({ type: 'step:reset', partIds, reason, retryInMs });
   yield* appendEvents(session, input.turnId, events);
+  writer.billed = billed;
   writer.failed = true;
   writer.failures++;
   writer.failingSince ??= Date.now();
@@ -93,5 +134,18 @@ export function* interruptStep(input: StepInput & { streaming: boolean }): Sql<R
   if (partIds.length) yield* appendEvents(session, turnId, [{ type: 'step:reset', partIds, reason: 'Interrupted.' }]);
   session.sealed = Math.max(session.sealed, step);
   yield* save(session, 'control');
-  return { content, calls: yield* readCalls(session.id, step) };
+  const { calls, unfinished } = yield* readCalls(session.id, step);
+  const model = billOf(session.writer?.step === step ? session.writer : undefined);
+  return { content, calls, billed: { model, calls: unfinished } };
+}
+
+/** Closes whichever step a sub-agent has open. Returns what the session has cost by itself, and its own sub-agents. */
+export function* interruptSubAgent(id: string): Sql<{ billed: Stats; subAgents: string[] }> {
+  const session = yield* lockById(id);
+  if (session?.writer) {
+    session.sealed = Math.max(session.sealed, session.writer.step);
+    yield* save(session, 'control');
+  }
+  const rows = yield* all<{ id: string }>('SELECT id FROM sessions WHERE parent = ?', id);
+  return { billed: addUsage(session?.billed, billOf(session?.writer)), subAgents: rows.map((row) => row.id) };
 }

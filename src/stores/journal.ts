@@ -1,12 +1,13 @@
 import type { Turn, TurnPart } from '../core/events.js';
 import type { Journal, JournalEntry, SessionRef } from '../core/journal.js';
 import { textOf, type UserMessage } from '../core/messages.js';
+import { addUsage } from '../core/usage.js';
 import { appendMessages, readConversation, replaceConversation, writeOutcome } from './archive.js';
 import { collectBlobs } from './blobs.js';
 import { resetSendBudget } from './budgets.js';
 import { appendEvents, coalesce } from './event-log.js';
 import { forgetCalls } from './ledger.js';
-import { lock, save, type StoredSession } from './sessions.js';
+import { billOf, lock, save, type StoredSession } from './sessions.js';
 import type { Sql } from './sql.js';
 
 /** Applies the entries that the store does not have yet. */
@@ -40,6 +41,7 @@ export function* applyEntry(session: StoredSession, entry: JournalEntry): Sql<vo
     }
     case 'step':
       if (session.writer) yield* coalesce(session, session.writer.from);
+      if (session.parent) session.billed = addUsage(session.billed, billOf(session.writer));
       session.writer = undefined;
       session.sealed = Math.max(session.sealed, entry.step);
       yield* forgetCalls(session.id, entry.step);

@@ -1,6 +1,7 @@
 import type { TurnEventBody } from '../core/events.js';
 import { errorResult, type Message, type ToolCallPart } from '../core/messages.js';
 import type { CallInput, CallResult, Remains } from '../core/steps.js';
+import { addUsage, noUsage, type Stats } from '../core/usage.js';
 import { appendEvents } from './event-log.js';
 import { lock, readSession, save, type StoredSession } from './sessions.js';
 import { all, content, first, run, type Sql } from './sql.js';
@@ -15,6 +16,8 @@ interface Entry {
   failures: number;
   /** Set while a run is under way, or was when its process died. */
   leaseUntil?: number;
+  /** What its runs have reported so far. */
+  usage?: Stats;
   result?: CallResult;
 }
 
@@ -22,7 +25,7 @@ export type CallState =
   | { type: 'sealed' }
   | { type: 'finished'; result: CallResult }
   | { type: 'running' }
-  | { type: 'free' | 'lost'; runs: number; failures: number };
+  | { type: 'free' | 'lost'; runs: number; failures: number; usage?: Stats };
 
 function* readEntry({ session, step, position, call }: CallInput): Sql<Entry> {
   const row = yield* first<{ data: Entry }>(
@@ -50,10 +53,10 @@ export function isSealed(session: StoredSession | undefined, input: CallInput): 
 
 export function* inspectCall(input: CallInput): Sql<CallState> {
   if (isSealed(yield* readSession(input.session.id), input)) return { type: 'sealed' };
-  const { runs, failures, leaseUntil, result } = yield* readEntry(input);
+  const { runs, failures, leaseUntil, usage, result } = yield* readEntry(input);
   if (result) return { type: 'finished', result };
   if (leaseUntil && leaseUntil > Date.now()) return { type: 'running' };
-  return { type: leaseUntil ? 'lost' : 'free', runs, failures };
+  return { type: leaseUntil ? 'lost' : 'free', runs, failures, usage };
 }
 
 /** Changes a call's entry and tells readers, unless the step is sealed, the call has finished or `change` declines. */
@@ -63,6 +66,7 @@ function* update(input: CallInput, events: TurnEventBody[], change: (entry: Entr
   const changed = !isSealed(session, input) && !entry.result && change(entry);
   if (!changed) return false;
   yield* writeEntry(input, changed);
+  if (session.parent && changed.result?.usage) session.billed = addUsage(session.billed, changed.result.usage);
   yield* appendEvents(session, input.turnId, events);
   if (events.length) yield* save(session, 'events');
   return true;
@@ -76,14 +80,22 @@ export function claimCall(input: CallInput, runNumber: number, parameters: Recor
   return update(input, [running], (entry) => entry.runs === runNumber - 1 && leased({ ...entry, runs: runNumber }));
 }
 
-/** Renews a run's claim, and writes its progress. */
-export function renewCall(input: CallInput, runNumber: number, events: TurnEventBody[]): Sql<boolean> {
-  return update(input, events, (entry) => entry.runs === runNumber && !!entry.leaseUntil && leased(entry));
+/** Renews a run's claim, and writes its progress and usage. */
+export function renewCall(input: CallInput, runNumber: number, events: TurnEventBody[], usage?: Stats): Sql<boolean> {
+  return update(
+    input,
+    events,
+    (entry) => entry.runs === runNumber && !!entry.leaseUntil && leased({ ...entry, usage }),
+  );
 }
 
 /** Frees a call whose run is safe to repeat. */
 export function releaseCall(input: CallInput, runNumber: number): Sql<boolean> {
-  return update(input, [], ({ call, runs, failures }) => runs === runNumber && { call, runs, failures: failures + 1 });
+  return update(
+    input,
+    [],
+    ({ call, runs, failures, usage }) => runs === runNumber && { call, runs, usage, failures: failures + 1 },
+  );
 }
 
 /** Records a result, unless someone else has started or finished the call since the caller saw `runs` runs. */
@@ -91,13 +103,17 @@ export function recordCall(input: CallInput, runs: number, result: CallResult, e
   return update(input, events, (entry) => entry.runs === runs && { ...entry, result });
 }
 
-export function* readCalls(id: string, step: number): Sql<Remains['calls']> {
+/** A step's calls, and what those with no result have reported. */
+export function* readCalls(id: string, step: number): Sql<{ calls: Remains['calls']; unfinished: Stats }> {
   const rows = yield* all<{ position: number; data: Entry }>(
     'SELECT position, data FROM calls WHERE session = ? AND step = ?',
     id,
     step,
   );
-  return Object.fromEntries(rows.map(({ position, data }) => [position, data.result ?? null]));
+  return {
+    calls: Object.fromEntries(rows.map(({ position, data }) => [position, data.result ?? null])),
+    unfinished: rows.reduce((total, { data }) => (data.result ? total : addUsage(total, data.usage)), noUsage()),
+  };
 }
 
 /** The calls of a step that was never committed, with their results, as messages. The model must not make them again. */

@@ -2,7 +2,8 @@ import type { Allowance } from '../core/budget.js';
 import { LonghaulError } from '../core/errors.js';
 import type { SessionIdentity, SessionRef } from '../core/journal.js';
 import type { PendingApproval, SessionStateName } from '../core/protocol.js';
-import { noUsage, type Stats } from '../core/usage.js';
+import type { KeptRepair } from '../core/repairs.js';
+import { addUsage, noUsage, type Stats } from '../core/usage.js';
 import { content, first, notify, run, type Sql } from './sql.js';
 
 /** The attempt that may write the open step's stream. */
@@ -17,7 +18,12 @@ export interface Writer {
   failures: number;
   failingSince?: number;
   losses: number;
+  /** What this attempt's requests have cost, and those of the attempts before it. */
+  billed?: Stats;
+  billedBefore?: Stats;
 }
+
+export const billOf = (writer?: Writer): Stats => addUsage(writer?.billedBefore, writer?.billed);
 
 export type Spent = Record<'tokens' | 'usd' | 'steps', number>;
 
@@ -51,6 +57,11 @@ export interface StoredSession extends SessionIdentity {
   delivered?: number;
   delivering?: boolean;
   writer?: Writer;
+  /** For a sub-agent: what its own finished steps and calls have cost. Unlike `usage`, it does not wait for the workflow. */
+  billed?: Stats;
+  repairs?: KeptRepair[];
+  /** The fingerprints of the latest notices that are given only once. */
+  noticed?: string[];
   turn?: { id: string; from: number; at: number; fingerprint?: string };
 }
 
@@ -61,7 +72,7 @@ export function* readSession(id: string): Sql<StoredSession | undefined> {
   return (yield* first<{ data: StoredSession }>('SELECT data FROM sessions WHERE id = ?', id))?.data;
 }
 
-function* lockById(id: string): Sql<StoredSession | undefined> {
+export function* lockById(id: string): Sql<StoredSession | undefined> {
   return (yield* first<{ data: StoredSession }>('SELECT data FROM sessions WHERE id = ? FOR UPDATE', id))?.data;
 }
 

@@ -1,7 +1,7 @@
 import { LonghaulError, messageOf, StoreFailure } from '../core/errors.js';
 import { redact } from '../core/secrets.js';
 import { readArchive, readConversation, readOutcomes } from './archive.js';
-import { beginAttempt, failAttempt, interruptStep, writeAttempt } from './attempts.js';
+import { beginAttempt, failAttempt, interruptStep, interruptSubAgent, writeAttempt } from './attempts.js';
 import { getBlob, putBlob } from './blobs.js';
 import { charge, checkBudgets } from './budgets.js';
 import { eraseSession, listSessions } from './catalogue.js';
@@ -53,6 +53,7 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     writeAttempt: quick(writeAttempt),
     failAttempt: quick(failAttempt),
     interruptStep: durable(interruptStep),
+    interruptSubAgent: quick(interruptSubAgent),
 
     checkBudgets: quick(checkBudgets),
     charge: quick(charge),

@@ -109,7 +109,7 @@ export function answerInterrupted(
 
 /** Commits a reply together with the results of its calls, which must all have one. */
 export function commitBatch(session: LiveSession, { reply: { message, usage }, results, progress }: Batch): void {
-  for (const called of results) if (called!.usage) session.spend(called!.usage);
+  for (const called of results) session.spend(called!.usage);
   const content = results.map((called, position) => withEditNote(called!.result, progress[position]?.decision?.input));
   session.commitStep(
     message,

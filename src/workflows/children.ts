@@ -2,12 +2,19 @@ import { condition, startChild, workflowInfo } from '@temporalio/workflow';
 import type { SessionIdentity } from '../core/journal.js';
 import { fingerprint } from '../core/json.js';
 import { LIMITS } from '../core/limits.js';
-import { SUB_AGENT_SEND_ID, WORKFLOW_TYPE, type Outcome, type PendingApproval } from '../core/protocol.js';
+import {
+  SUB_AGENT_SEND_ID,
+  WORKFLOW_TYPE,
+  type Failure,
+  type Outcome,
+  type PendingApproval,
+} from '../core/protocol.js';
 import type { CallInput, Delegation } from '../core/steps.js';
 import { noUsage } from '../core/usage.js';
 import { announce, retire } from './approvals.js';
-import { summarise } from './dispatch.js';
+import { dispatch, STORE_PATIENCE_MS, summarise } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
+import { isReplayingFirstRelease } from './releases.js';
 import { signalWorkflow } from './reply.js';
 import { mayRollOver } from './rollover.js';
 import type { Batch, CallProgress, Child, Link, Operation } from './state.js';
@@ -127,10 +134,22 @@ export function cancelChildren(session: LiveSession, batch: Batch): void {
   for (const { id, outcome } of childrenOf(batch)) if (!outcome) void signalWorkflow(session, id, 'cancel', {});
 }
 
-/** Their last reports hold what they spent. One that has no worker is not waited for long. */
-export async function childrenEnded(batch: Batch): Promise<void> {
-  const allEnded = () => childrenOf(batch).every(({ outcome }) => outcome);
-  if (!allEnded()) await condition(allEnded, '5s', { summary: 'Wait for the sub-agents to end' });
+/** Their last reports hold what they spent. For one that is slow to end, the store says that. */
+export async function childrenEnded(session: LiveSession, batch: Batch): Promise<void> {
+  const running = () => childrenOf(batch).filter(({ outcome }) => !outcome);
+  if (!running().length) return;
+  if (await condition(() => !running().length, '5s', { summary: 'Wait for the sub-agents to end' })) return;
+  if (isReplayingFirstRelease()) return;
+  const late = running();
+  const tallied = await dispatch(
+    session,
+    'tallySubAgents',
+    { session: session.ref, ids: late.map(({ id }) => id) },
+    { needs: 'store', summary: 'Count what the sub-agents spent', giveUpAfter: STORE_PATIENCE_MS },
+  );
+  const error: Failure = { kind: 'abort', code: 'cancelled', message: 'The sub-agent was cancelled while it ran.' };
+  for (const [index, child] of late.entries())
+    child.outcome ??= { ok: false, error, usage: tallied.done ? tallied.value[index]! : noUsage() };
 }
 
 export function takeReport(session: LiveSession, { id, approvals, paused, outcome }: ChildReport): void {

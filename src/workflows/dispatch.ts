@@ -10,6 +10,7 @@ import {
 import { machineQueueOf, storeQueueOf, type Failure } from '../core/protocol.js';
 import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.js';
 import { escapeMarkdown, oneLine } from '../core/text.js';
+import { isStats, type Stats } from '../core/usage.js';
 import { UNDECODABLE } from './converter.js';
 import type { LiveSession } from './live-session.js';
 import { rolloverOverdue } from './rollover.js';
@@ -20,6 +21,8 @@ export interface DispatchOptions extends Pick<ActivityOptions, 'heartbeatTimeout
   needs: 'machine' | 'agent' | 'store';
   /** Stops waiting at once. */
   abandonIf?: () => boolean;
+  /** Stops waiting after this many milliseconds. */
+  giveUpAfter?: number;
   /** Lets a running attempt finish, and starts no other. */
   windDownIf?: () => boolean;
   /** When the session moves, a running attempt is waited for as long as its old host is alive. */
@@ -27,10 +30,13 @@ export interface DispatchOptions extends Pick<ActivityOptions, 'heartbeatTimeout
 }
 
 /** With neither a value nor a failure the activity was left, and the caller's state says what comes next. */
-export type Dispatched<T> = { done: true; value: T } | { done: false; failure?: Failure };
+export type Dispatched<T> = { done: true; value: T } | { done: false; failure?: Failure; usage?: Stats; gaveUp?: true };
 
 /** Attempts are unlimited here because Temporal counts a lost worker as one. Activities set their own limits. */
 const RETRY = { initialInterval: '100ms', backoffCoefficient: 1.5, maximumInterval: '5s' } as const;
+
+/** How long the end of a cancelled turn waits for the store. */
+export const STORE_PATIENCE_MS = 5000;
 
 export const summarise = (text: string): string => escapeMarkdown(oneLine(text, 120));
 
@@ -43,10 +49,11 @@ function queueFor({ state }: LiveSession, needs: DispatchOptions['needs']): stri
 }
 
 /** Activities report a final failure as a non-retryable error whose type is the failure's code. */
-function failureOf(error: unknown): Failure | undefined {
+function endingOf(error: unknown): { failure?: Failure; usage?: Stats } {
   const cause = error instanceof ActivityFailure ? error.cause : undefined;
-  if (!(cause instanceof ApplicationFailure && cause.nonRetryable)) return;
-  return { kind: 'model', code: cause.type ?? 'error', message: cause.message };
+  if (!(cause instanceof ApplicationFailure && cause.nonRetryable)) return {};
+  const failure: Failure = { kind: 'model', code: cause.type ?? 'error', message: cause.message };
+  return { failure, usage: cause.details?.find(isStats) };
 }
 
 /** Runs one activity. It is left if the session moves to another host meanwhile, so that the caller repeats it there. */
@@ -54,7 +61,7 @@ export async function dispatch<Name extends ActivityName>(
   session: LiveSession,
   name: Name,
   input: ActivityInput<Name>,
-  { needs, summary, abandonIf, windDownIf, finishesBeforeMoving, ...timeouts }: DispatchOptions,
+  { needs, summary, abandonIf, giveUpAfter, windDownIf, finishesBeforeMoving, ...timeouts }: DispatchOptions,
 ): Promise<Dispatched<ActivityOutput<Name>>> {
   const taskQueue = queueFor(session, needs);
   const scope = new CancellationScope();
@@ -73,13 +80,15 @@ export async function dispatch<Name extends ActivityName>(
     )
     .then(
       (value) => (result = { done: true, value }),
-      (error: unknown) => (result = { done: false, failure: failureOf(error) }),
+      (error: unknown) => (result = { done: false, ...endingOf(error) }),
     );
 
   const hasMoved = () => queueFor(session, needs) !== taskQueue;
   const isOver = () => !!result || !!abandonIf?.() || (hasMoved() && !finishesBeforeMoving) || rolloverOverdue();
-  await condition(() => isOver() || hasMoved() || !!windDownIf?.());
+  const isUnwanted = () => isOver() || hasMoved() || !!windDownIf?.();
+  const inTime = await (giveUpAfter ? condition(isUnwanted, giveUpAfter) : condition(isUnwanted).then(() => true));
   if (!result) scope.cancel();
+  if (!inTime) return { done: false, gaveUp: true };
   if (!isOver()) await condition(isOver);
 
   if (!result?.done) return result ?? { done: false };

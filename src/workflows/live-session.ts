@@ -1,6 +1,12 @@
 import { workflowInfo } from '@temporalio/workflow';
 import type { TurnEventBody } from '../core/events.js';
-import type { Journal, JournalEntry, Replacement, SessionRef } from '../core/journal.js';
+import {
+  applyReplacement,
+  type Journal,
+  type JournalEntry,
+  type Replacement,
+  type SessionRef,
+} from '../core/journal.js';
 import { textOf, type Message } from '../core/messages.js';
 import type { Failure, Outcome, OutcomeRecord, SessionStateName } from '../core/protocol.js';
 import { oneLine } from '../core/text.js';
@@ -104,12 +110,12 @@ export class LiveSession {
   }
 
   replaceConversation(items: Replacement): void {
-    this.messages = items.map((item) => (typeof item === 'number' ? this.messages[item]! : item));
+    this.messages = applyReplacement(this.messages, items);
     this.state.epoch++;
     this.record({ type: 'replace', items });
   }
 
-  spend(usage: Stats): void {
+  spend(usage: Stats | undefined): void {
     const turn = this.state.turn!;
     turn.usage = addUsage(turn.usage, usage);
     this.state.usage = addUsage(this.state.usage, usage);

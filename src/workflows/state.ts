@@ -1,6 +1,6 @@
 import { workflowInfo } from '@temporalio/workflow';
 import type { CompactionTrigger } from '../core/compaction.js';
-import type { JournalEntry, SessionIdentity } from '../core/journal.js';
+import type { JournalEntry, SessionIdentity, Trial } from '../core/journal.js';
 import type { Json } from '../core/json.js';
 import type {
   Decision,
@@ -82,7 +82,11 @@ export interface TurnState {
   step?: number;
   batch?: Batch;
   compaction?: CompactionTrigger;
+  /** The compactions already tried for the next step, and what came of the last one on overflow. */
   compacted: CompactionTrigger[];
+  trial?: Trial & { partId: string };
+  refusedTokens?: number;
+  isSummaryRefused?: boolean;
   ending?: Ending;
 }
 
@@ -100,6 +104,8 @@ export interface SessionState {
   /** For the time budget. */
   workedMs: number;
   workingSince?: number;
+  /** Automatic compactions that have failed in a row, and the step before which none is tried again. */
+  compactionPause?: { failures: number; untilStep: number };
   /** What hooks have not yet heard of. */
   notices: HookNotice[];
   opened: boolean;

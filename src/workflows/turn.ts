@@ -1,15 +1,17 @@
 import { textOf, type UserMessage } from '../core/messages.js';
 import { withOutputInstruction } from '../core/output.js';
 import type { Outcome } from '../core/protocol.js';
-import type { ModelReply, StreamInput } from '../core/steps.js';
+import type { ModelReply } from '../core/steps.js';
 import { noUsage } from '../core/usage.js';
 import { admit } from './admission.js';
 import { answerInterrupted, answerRest, commitBatch, fatalFailureOf, runCalls } from './batch.js';
 import { cancelChildren, childrenEnded } from './children.js';
-import { dispatch, type DispatchOptions } from './dispatch.js';
+import { compact, endTrial, isCompactionPaused } from './compaction.js';
+import { dispatch } from './dispatch.js';
 import { earlyEnding, endingOf, outOfSteps } from './endings.js';
 import type { LiveSession } from './live-session.js';
 import type { Batch, Ending, Operation, TurnState } from './state.js';
+import { streamInput, streamOptions } from './streams.js';
 import { OUT_OF_TIME, timeLeft } from './time-budget.js';
 
 /** Moves the active operation on by at most one round of activities. The state alone says what is next. */
@@ -59,52 +61,34 @@ async function takeSteer(session: LiveSession, operation: Operation, steer: Oper
   session.settle(steer, { ok: true, response: { joined: operation.id }, usage: noUsage() });
 }
 
-function streamInput(session: LiveSession, operation: Operation): StreamInput {
-  return {
-    session: session.ref,
-    turnId: operation.id,
-    step: session.openStep(),
-    traceparent: operation.request?.traceparent,
-    dispatch: ++session.state.dispatch,
-    conversation: { epoch: session.state.epoch, length: session.messages.length },
-    journal: session.carryJournal(),
-  };
-}
-
-function streamOptions(operation: Operation, summary: string): DispatchOptions {
-  return {
-    needs: 'agent',
-    summary,
-    startToCloseTimeout: '24h',
-    abandonIf: () => !!operation.abort,
-    windDownIf: () => !!operation.stopping,
-  };
-}
-
 async function askModel(session: LiveSession, operation: Operation, turn: TurnState): Promise<void> {
   if (timeLeft(session) <= 0) return void (operation.abort = OUT_OF_TIME);
-  const { stepsTaken, compacted } = turn;
+  const { stepsTaken, compacted, trial, isSummaryRefused } = turn;
+  const compaction = { compacted, trial, isSummaryRefused, isCompactionPaused: isCompactionPaused(session) };
   const { options, schema } = operation.request!;
   const asked = await dispatch(
     session,
     'modelStep',
-    { ...streamInput(session, operation), stepsTaken, compacted, options, schema },
+    { ...streamInput(session, operation), ...compaction, stepsTaken, options, schema },
     streamOptions(operation, `Step ${stepsTaken + 1}: ${session.state.facts.model ?? 'model'}`),
   );
-  if (asked.done && asked.value.type === 'reply') return takeReply(session, operation, turn, asked.value);
-  if (asked.done && asked.value.type === 'compact') turn.compaction = asked.value.trigger;
-  else if (!asked.done && asked.failure) turn.ending = { error: asked.failure, stopReason: 'error' };
-  else return;
+  if (!asked.done && !asked.failure) return;
+  const result = asked.done ? asked.value : undefined;
+  session.spend(asked.done ? asked.value.usage : asked.usage);
+  endTrial(session, turn, result?.type === 'reply');
+  if (result?.type === 'reply') return takeReply(session, operation, turn, result);
+  if (result) Object.assign(turn, { compaction: result.trigger, refusedTokens: result.refusedTokens });
+  else if (!asked.done) turn.ending = { error: asked.failure!, stopReason: 'error' };
   session.commitStep();
 }
 
 function takeReply(session: LiveSession, operation: Operation, turn: TurnState, reply: ModelReply): void {
   const { message, calls } = reply;
-  session.spend(reply.usage);
   session.state.facts = reply.facts;
   session.state.identity.machine ??= reply.machine;
   turn.stepsTaken++;
   turn.compacted = [];
+  turn.isSummaryRefused = undefined;
   turn.lastText = textOf(message.content);
   const batch: Batch = { reply, progress: {}, results: calls.map(() => null) };
   if (message.finishReason === 'tool_use') {
@@ -127,30 +111,6 @@ async function finishBatch(session: LiveSession, operation: Operation, turn: Tur
   else if (batch.reply.lastStep && !operation.stopping) turn.ending = outOfSteps(turn);
 }
 
-async function compact(session: LiveSession, operation: Operation, turn: TurnState): Promise<void> {
-  const trigger = turn.compaction!;
-  const tried = await dispatch(
-    session,
-    'compactConversation',
-    { ...streamInput(session, operation), trigger },
-    streamOptions(operation, `Compact ${session.messages.length} messages (${trigger})`),
-  );
-  if (!tried.done && !tried.failure) return;
-  session.commitStep();
-  turn.compaction = undefined;
-  turn.compacted.push(trigger);
-  const compacted = tried.done && tried.value.type === 'compacted' && tried.value;
-  if (compacted) {
-    session.replaceConversation(compacted.items);
-    session.spend(compacted.usage);
-    session.emit({ type: 'compaction:complete', partId: compacted.partId, summary: compacted.summary });
-  }
-  // An automatic compaction that fails leaves the turn to carry on as it was.
-  if (trigger !== 'manual') return;
-  turn.ending = tried.done ? { response: !!compacted } : { error: tried.failure! };
-  if (tried.done && !compacted) session.refuse('compact', 'this agent has no compaction: call setCompaction()');
-}
-
 /** Ends the turn early, keeping what the open step had streamed or finished. */
 async function interrupt(session: LiveSession, operation: Operation, turn: TurnState): Promise<void> {
   const { step, batch } = turn;
@@ -164,9 +124,12 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
       { needs: 'store', summary: 'Interrupt the step' },
     );
     if (!asked.done) return;
-    const { content, calls } = asked.value;
+    const { content, calls, billed } = asked.value;
+    // The batch's reply is counted already.
+    session.spend(batch ? billed?.calls : billed?.model);
+    endTrial(session, turn, content.length > 0);
     if (batch) {
-      await childrenEnded(batch);
+      await childrenEnded(session, batch);
       answerInterrupted(session, operation, batch, calls);
       commitBatch(session, batch);
     } else if (content.length) {
@@ -174,6 +137,7 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
       session.commitStep({ role: 'assistant', id: `${operation.id}.${step}`, content, finishReason: 'cancelled' });
     } else session.commitStep();
   }
+  endTrial(session, turn, false);
   turn.compaction = undefined;
   turn.ending ??= earlyEnding(operation, turn);
 }

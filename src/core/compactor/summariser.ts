@@ -14,6 +14,7 @@ const DISTRUST =
 const MAX_PIECES = 8;
 const MAX_OUTPUT_TOKENS = 8192;
 const MIN_PIECE_TOKENS = 60;
+const SMALLEST_SUSPECT_TOKENS = 1000;
 const CHARACTERS_PER_WORD = 8;
 
 /** The summariser's window is smaller than was assumed. `window` is the next guess. */
@@ -72,12 +73,17 @@ export async function summarise(
     try {
       summary = summaryIn(await context.generate({ provider, model, system, messages, maxOutputTokens }));
     } catch (error) {
-      const overflowed = error instanceof ProviderError && error.code === 'context_overflow';
-      throw overflowed ? new WindowTooLarge(requestTokens(content)) : error;
+      throw mayBeTooLarge(error, requestTokens(content)) ? new WindowTooLarge(requestTokens(content)) : error;
     }
     context.emit({ summary: excerpt(summary, job.length), progress: (index + 1) / pieces.length });
   }
   return excerpt(summary, job.length);
+}
+
+/** Not every server says that a request is too large in words that we know. */
+function mayBeTooLarge(error: unknown, tokens: number): boolean {
+  if (!(error instanceof ProviderError && error.isRefusal)) return false;
+  return error.code === 'context_overflow' || tokens > SMALLEST_SUSPECT_TOKENS;
 }
 
 function summaryIn({ content, finishReason = 'end_turn' }: AssistantMessage): string {

@@ -1,0 +1,89 @@
+import type { Notice, TurnEventBody } from '../core/events.js';
+import type { Message } from '../core/messages.js';
+import type { KeptRepair, Repair } from '../core/repairs.js';
+import { redact } from '../core/secrets.js';
+import { oneLine } from '../core/text.js';
+import type { AttemptWrite } from '../stores/attempts.js';
+import { Bill } from './bill.js';
+import { EventWriter } from './event-writer.js';
+
+/** How soon the store learns of a request that is still silent, so that a cancel or a crash can count it. */
+const BILL_INTERVAL_MS = 200;
+
+interface Target {
+  /** No other attempt has it. */
+  idPrefix: string;
+  /** Those that earlier steps kept. */
+  repairs: KeptRepair[];
+  write(this: void, written: AttemptWrite): Promise<void>;
+  onError(this: void, error: unknown): void;
+}
+
+/** What one attempt of a step writes to the store: its events, what it has cost, and the repairs that worked. */
+export class AttemptOutput {
+  readonly bill: Bill;
+  readonly #events: EventWriter;
+  readonly #idPrefix: string;
+  readonly #billTimer: NodeJS.Timeout;
+  #repairs: KeptRepair[];
+  #hasNewRepairs = false;
+  #replies = 0;
+  #shownParts: string[] = [];
+  #writtenTokens = 0;
+
+  constructor({ idPrefix, repairs, write, onError }: Target) {
+    this.#idPrefix = idPrefix;
+    this.#repairs = repairs;
+    this.#events = new EventWriter((events) => {
+      const billed = this.bill.total;
+      this.#writtenTokens = billed.in + billed.out;
+      return write({ events, billed, repairs: this.#hasNewRepairs ? this.#repairs : undefined });
+    }, onError);
+    this.bill = new Bill(this.#events.requestWrite);
+    this.#billTimer = setInterval(() => {
+      const billed = this.bill.total;
+      if (billed.in + billed.out !== this.#writtenTokens) this.#events.requestWrite();
+    }, BILL_INTERVAL_MS).unref();
+  }
+
+  readonly emit = (event: TurnEventBody): void => {
+    if (event.type === 'part:start') this.#shownParts.push(event.part.id);
+    this.#events.emit(event);
+  };
+
+  /** The store passes on each `adapted` notice once for a session. */
+  notify(notice: Notice): void {
+    this.emit({ type: 'notice', ...notice });
+  }
+
+  /** The start of the ids of one reply's parts. */
+  nextReplyId(): string {
+    const earlier = this.#replies++;
+    return earlier ? `${this.#idPrefix}f${earlier}` : this.#idPrefix;
+  }
+
+  /** Takes back what a failed request showed. With `retryInMs`, readers hear of it even if it showed nothing. */
+  voidReply(reason: string, retryInMs?: number): void {
+    const partIds = this.#shownParts.splice(0);
+    if (partIds.length || retryInMs !== undefined)
+      this.emit({ type: 'step:reset', partIds, reason: oneLine(redact(reason), 2000), retryInMs });
+  }
+
+  repairsFor(model: string): Repair[] {
+    return this.#repairs.filter((repair) => repair.model === model);
+  }
+
+  /** Also forgets the repairs of messages that are no longer in the `conversation`. */
+  keepRepairs(model: string, added: Repair[], conversation: readonly Message[]): void {
+    const ids = new Set(conversation.map(({ id }) => id));
+    const current = this.#repairs.filter((repair) => !('message' in repair) || ids.has(repair.message));
+    this.#repairs = [...current, ...added.map((repair) => ({ ...repair, model }))];
+    this.#hasNewRepairs = true;
+    this.#events.requestWrite();
+  }
+
+  close(): Promise<void> {
+    clearInterval(this.#billTimer);
+    return this.#events.close();
+  }
+}
