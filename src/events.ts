@@ -25,4 +25,4 @@ export type {
 } from './core/messages.js';
 export { Transcript } from './core/transcript.js';
 export type { ModelUsage, Stats, TokenCounts } from './core/usage.js';
-export type { Decision, PendingApproval } from './core/protocol.js';
+export type { Decision, LastTurn, PendingApproval, Stall } from './core/protocol.js';

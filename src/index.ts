@@ -1,6 +1,6 @@
 export type { EventsOptions } from './client/event-stream.js';
 export { AgentAbortError } from './client/results.js';
-export type { AgentErrorResult, AgentFailure, AgentHandle, AgentResult } from './client/results.js';
+export type { AgentErrorResult, AgentFailure, AgentHandle, AgentResult, RetryHandle } from './client/results.js';
 export type { RuntimeOptions } from './client/settings.js';
 export type { CompactionConfig, CompactionContext, CompactionTrigger, ContextUsage } from './core/compaction.js';
 export type { Duration } from './core/duration.js';

@@ -3,7 +3,7 @@ import type { Message } from '../core/messages.js';
 import type { KeptRepair, Repair } from '../core/repairs.js';
 import { redact } from '../core/secrets.js';
 import { oneLine } from '../core/text.js';
-import type { AttemptWrite } from '../stores/attempts.js';
+import type { AttemptProgress } from '../stores/attempts.js';
 import { Bill } from './bill.js';
 import { EventWriter } from './event-writer.js';
 
@@ -15,13 +15,16 @@ interface Target {
   idPrefix: string;
   /** Those that earlier steps kept. */
   repairs: KeptRepair[];
-  write(this: void, written: AttemptWrite): Promise<void>;
+  write(this: void, events: TurnEventBody[], progress: AttemptProgress): Promise<void>;
   onError(this: void, error: unknown): void;
+  /** A model has begun to answer. */
+  onAnswer(this: void): void;
 }
 
 /** What one attempt of a step writes to the store: its events, what it has cost, and the repairs that worked. */
 export class AttemptOutput {
   readonly bill: Bill;
+  readonly onAnswer: () => void;
   readonly #events: EventWriter;
   readonly #idPrefix: string;
   readonly #billTimer: NodeJS.Timeout;
@@ -31,13 +34,14 @@ export class AttemptOutput {
   #shownParts: string[] = [];
   #writtenTokens = 0;
 
-  constructor({ idPrefix, repairs, write, onError }: Target) {
+  constructor({ idPrefix, repairs, write, onError, onAnswer }: Target) {
+    this.onAnswer = onAnswer;
     this.#idPrefix = idPrefix;
     this.#repairs = repairs;
     this.#events = new EventWriter((events) => {
       const billed = this.bill.total;
       this.#writtenTokens = billed.in + billed.out;
-      return write({ events, billed, repairs: this.#hasNewRepairs ? this.#repairs : undefined });
+      return write(events, { billed, repairs: this.#hasNewRepairs ? this.#repairs : undefined });
     }, onError);
     this.bill = new Bill(this.#events.requestWrite);
     this.#billTimer = setInterval(() => {
@@ -60,6 +64,11 @@ export class AttemptOutput {
   nextReplyId(): string {
     const earlier = this.#replies++;
     return earlier ? `${this.#idPrefix}f${earlier}` : this.#idPrefix;
+  }
+
+  /** Whether the latest request has shown readers anything. */
+  get hasShownReply(): boolean {
+    return this.#shownParts.length > 0;
   }
 
   /** Takes back what a failed request showed. With `retryInMs`, readers hear of it even if it showed nothing. */

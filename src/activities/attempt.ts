@@ -57,9 +57,8 @@ export async function withAttempt<T>(
     requireAgent(context, session),
     conversations.read(session, input.conversation),
   ]);
-  const begun = await store.beginAttempt(attempt);
-  if (!begun) throw new StepClosed();
-  const { writer, repairs } = begun;
+  const writer = await store.beginAttempt(attempt);
+  if (!writer) throw new StepClosed();
 
   // The disk works while the model does.
   const flushed = store.flush();
@@ -72,11 +71,12 @@ export async function withAttempt<T>(
   const unwatch = watchSession(store, session.id, (stored) => holdsStep(stored, attempt) || close());
   const output = new AttemptOutput({
     idPrefix: `${step}.${writer.failures + writer.losses}`,
-    repairs,
-    async write(written) {
-      if (!(await store.writeAttempt(attempt, written))) close();
+    repairs: writer.repairs,
+    async write(events, progress) {
+      if (!(await store.writeAttempt(attempt, events, progress))) close();
     },
     onError: (error) => controller.abort(error),
+    onAnswer: context.stall.clear,
   });
   const billed = () => addUsage(writer.billedBefore, output.bill.total);
   try {
@@ -99,7 +99,7 @@ export async function withAttempt<T>(
     if (error instanceof StoreFailure) throw new RetryLater(error.code, error.message, STORE_RETRY_MS);
     const verdict = judge(error, agent, writer);
     const retryInMs = verdict instanceof RetryLater ? verdict.delayMs : undefined;
-    await store.failAttempt(attempt, { reason: verdict.message, retryInMs, billed: output.bill.total });
+    await store.failAttempt(attempt, verdict.message, retryInMs, output.bill.total);
     if (verdict instanceof FinalFailure) verdict.usage = billed();
     throw verdict;
   } finally {
@@ -110,7 +110,8 @@ export async function withAttempt<T>(
 function judge(error: unknown, { maxAttempts }: HostedAgent, writer: Writer): FinalFailure | RetryLater {
   const message = oneLine(redact(messageOf(error)), 2000);
   if (error instanceof FinalFailure || error instanceof LonghaulError) {
-    if (!(error instanceof ProviderError && error.retryable)) return new FinalFailure(error.code, message);
+    if (!(error instanceof ProviderError && error.retryable))
+      return new FinalFailure(error.code, message, error instanceof ProviderError ? error.status : undefined);
   } else return new FinalFailure('error', message);
 
   const attempts = writer.failures + 1;

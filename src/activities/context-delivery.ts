@@ -1,4 +1,4 @@
-import { messageOf } from '../core/errors.js';
+import { messageOf, StoreFailure } from '../core/errors.js';
 import type { SessionRef } from '../core/journal.js';
 import { redact } from '../core/secrets.js';
 import type { ActivityInput } from '../core/steps.js';
@@ -12,12 +12,17 @@ const MAX_ATTEMPTS = 8;
 const deliveries = new Map<string, Promise<void>>();
 
 /** Appends to a context store the committed messages that it lacks. Deliveries for one session take turns. */
-export function deliverContext(store: Store, session: SessionRef, target: ContextStore): Promise<void> {
+export function deliverContext(
+  { store, stall }: ActivityContext,
+  session: SessionRef,
+  target: ContextStore,
+): Promise<void> {
   const key = session.incarnation;
   const deliver = () => deliverAll(store, session, target);
   const delivery = (deliveries.get(key) ?? Promise.resolve()).then(deliver, deliver);
   deliveries.set(key, delivery);
-  return delivery.finally(() => deliveries.get(key) === delivery && deliveries.delete(key));
+  const delivered = delivery.finally(() => deliveries.get(key) === delivery && deliveries.delete(key));
+  return stall.whileWaitingFor('The context store', delivered);
 }
 
 async function deliverAll(store: Store, session: SessionRef, target: ContextStore): Promise<void> {
@@ -40,9 +45,10 @@ export async function updateContextStore(
   await context.store.applyJournal(session, journal);
   const { contextStore } = await requireAgent(context, session);
   try {
-    if (contextStore) await deliverContext(context.store, session, contextStore);
+    if (contextStore) await deliverContext(context, session, contextStore);
   } catch (error) {
-    if (context.attempt < MAX_ATTEMPTS) throw error;
+    if (error instanceof StoreFailure) throw error;
+    if (context.attempt < MAX_ATTEMPTS) throw new Error(`The context store failed: ${messageOf(error)}`);
     process.emitWarning(
       `The context store of session "${session.id}" is behind: ${redact(messageOf(error))}`,
       'LonghaulWarning',

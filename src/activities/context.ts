@@ -2,12 +2,13 @@ import type { DescribedOutcome } from '../client/results.js';
 import type { Telemetry } from '../client/telemetry.js';
 import type { Allowance } from '../core/budget.js';
 import type { CompactionConfig, ContextUsage } from '../core/compaction.js';
+import { LonghaulError, messageOf } from '../core/errors.js';
 import type { SessionRef } from '../core/journal.js';
 import type { Json } from '../core/json.js';
 import type { Message } from '../core/messages.js';
 import type { PendingApproval } from '../core/protocol.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
-import type { AgentFacts } from '../core/steps.js';
+import type { AgentFacts, StallReport } from '../core/steps.js';
 import type { Stats } from '../core/usage.js';
 import type { ModelChoice, Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
@@ -16,6 +17,8 @@ import type { FileResolver } from '../tools/files.js';
 import type { ToolRegistry } from '../tools/registry.js';
 import type { Tool } from '../tools/tool.js';
 import type { ConversationCache } from './conversations.js';
+import { backoff } from './signals.js';
+import type { StallWatch } from './stall-watch.js';
 
 /** A send's result, where a cancelled send is a failure of kind `abort`. */
 export type ResultNotice = DescribedOutcome & { id: string; sessionId: string; params?: Json };
@@ -70,6 +73,9 @@ export interface Services {
   conversations: ConversationCache;
   /** Names this machine, for pinned tools. */
   machine: string;
+  /** Temporal is the embedded server, which every account on the machine can reach. */
+  isEmbedded: boolean;
+  reportStall(sessionId: string, report: StallReport): Promise<unknown>;
   isSearchable(): Promise<boolean>;
   isRunning(sessionId: string): Promise<boolean>;
 }
@@ -79,6 +85,7 @@ export interface ActivityContext extends Services {
   attempt: number;
   /** Aborted when Temporal no longer wants this attempt's result. */
   dropped: AbortSignal;
+  stall: StallWatch;
 }
 
 /** Ends an activity for good. The workflow reads the code and the message as the turn's failure. */
@@ -86,10 +93,13 @@ export class FinalFailure extends Error {
   readonly code: string;
   /** What the step cost all the same. */
   usage?: Stats;
+  /** The HTTP status of a provider's refusal. */
+  readonly status?: number;
 
-  constructor(code: string, message: string) {
+  constructor(code: string, message: string, status?: number) {
     super(message);
     this.code = code;
+    this.status = status;
   }
 }
 
@@ -116,8 +126,32 @@ export class StepClosed extends Error {
   }
 }
 
-export async function requireAgent({ agents }: Services, session: SessionRef): Promise<HostedAgent> {
-  const agent = await agents.find(session);
+/** What a named agent's function throws may pass, such as an error of a database that it reads, so it is retried. */
+export async function findAgent(
+  { agents, stall, attempt }: ActivityContext,
+  session: SessionRef,
+): Promise<HostedAgent | undefined> {
+  const source = `The function of agent "${session.agent ?? session.via?.tools.at(-1)}"`;
+  return stall.whileWaitingFor(source, agents.find(session)).catch((error: unknown) => {
+    if (error instanceof FinalFailure || error instanceof LonghaulError) throw error;
+    throw new RetryLater('agent_failed', `${source} failed: ${messageOf(error)}`, backoff(Math.min(attempt, 4)));
+  });
+}
+
+export async function requireAgent(context: ActivityContext, session: SessionRef): Promise<HostedAgent> {
+  const agent = await findAgent(context, session);
   if (agent) return agent;
   throw new RetryLater('not_hosted', 'No process hosts this session. Call resume() or send() on its Agent.', 1000);
+}
+
+export function signaturesOf({ registry }: HostedAgent, { isEmbedded }: Services): AgentFacts['signatures'] {
+  if (!isEmbedded) return;
+  const tools = registry.local();
+  if (tools.some((tool) => tool.workspace)) return 'required';
+  return tools.some((tool) => 'subAgent' in tool) ? 'checked' : undefined;
+}
+
+export async function factsOf(agent: HostedAgent | undefined, services: Services): Promise<AgentFacts> {
+  const signatures = agent && signaturesOf(agent, services);
+  return { ...agent?.facts, signatures, searchable: await services.isSearchable() };
 }

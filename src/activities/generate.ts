@@ -45,6 +45,7 @@ export async function generate(
     const { usage, finish } = await stream(provider, request, attempt, (event) => {
       if (event.type === 'notice') notify(event.message);
       else reply.add(event);
+      if ('delta' in event) output.onAnswer();
     });
     const { content, callPartIds } = reply.finish();
     const finishReason = reconcile(finish!.reason, callPartIds.length > 0);

@@ -19,17 +19,20 @@ export async function runHook(
   await store.applyJournal(session, journal);
   const { hooks } = await requireAgent(context, session);
   const from = { sessionId: session.id, params: session.params };
+  const hook = `The agent's ${notice.hook} hook`;
+  async function tell(): Promise<unknown> {
+    if (notice.hook === 'onApproval') return hooks.onApproval?.({ ...notice.approval, ...from });
+    const [outcome] = await store.outcomes(session.id, [notice.id]);
+    return hooks.onResult?.({ ...(await describeOutcome(store, session.id, outcome!)), id: notice.id, ...from });
+  }
   try {
-    if (notice.hook === 'onApproval') await hooks.onApproval?.({ ...notice.approval, ...from });
-    else {
-      const [outcome] = await store.outcomes(session.id, [notice.id]);
-      await hooks.onResult?.({ ...(await describeOutcome(store, session.id, outcome!)), id: notice.id, ...from });
-    }
+    // A hook may take its time, as one that asks a person does. One that hangs is run again after ten minutes.
+    await (attempt > 1 ? context.stall.whileWaitingFor(hook, tell()) : tell());
   } catch (error) {
     if (attempt >= MAX_ATTEMPTS) throw new FinalFailure('hook_failed', messageOf(error));
     const delay = backoff(attempt - 1);
     // An inline agent's program would otherwise exit before the retry.
     if (!session.agent) void keepAlive(() => sleep(delay + STAY_FOR_RETRY_MS));
-    throw new RetryLater('hook_failed', messageOf(error), delay);
+    throw new RetryLater('hook_failed', `${hook} failed: ${messageOf(error)}`, delay);
   }
 }

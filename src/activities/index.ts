@@ -1,16 +1,23 @@
 import { activeMetrics } from '../client/metrics.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { redact } from '../core/secrets.js';
-import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.js';
+import {
+  activityKeyOf,
+  type ActivityInput,
+  type ActivityName,
+  type ActivityOutput,
+  type FailureDetails,
+} from '../core/steps.js';
 import { oneLine } from '../core/text.js';
-import type { Stats } from '../core/usage.js';
+import { admitSend, checkDecision } from './admission.js';
 import { compactConversation } from './compaction.js';
 import { updateContextStore } from './context-delivery.js';
 import { FinalFailure, RetryLater, StepClosed, type ActivityContext } from './context.js';
 import { runHook } from './hooks.js';
 import { countResult, usesModel } from './measure.js';
 import { modelStep } from './model-step.js';
-import { admitSend, interruptStep, openSession, saveSession, tallySubAgents } from './session.js';
+import { interruptStep, openSession, saveSession, tallySubAgents } from './session.js';
+import { StallWatch } from './stall-watch.js';
 import { callTool, callToolLocally } from './tool-call.js';
 
 type Activities = {
@@ -20,6 +27,7 @@ type Activities = {
 const activities: Activities = {
   openSession,
   admitSend,
+  checkDecision,
   modelStep,
   compactConversation,
   callTool,
@@ -36,20 +44,37 @@ export const ACTIVITY_NAMES = Object.keys(activities) as ActivityName[];
 /** Plain data, so that it can cross to the thread that talks to Temporal. No stack or cause, which could hold secrets. */
 export type ActivityEnding =
   | { type: 'done'; value: unknown }
-  | { type: 'closed' | 'failed'; code: string; message: string; final?: boolean; delayMs?: number; usage?: Stats };
+  | {
+      type: 'closed' | 'failed';
+      code: string;
+      message: string;
+      final?: boolean;
+      delayMs?: number;
+      usage?: FailureDetails;
+    };
 
 export async function runActivity<Name extends ActivityName>(
   name: Name,
   input: ActivityInput<Name>,
-  context: ActivityContext,
+  given: Omit<ActivityContext, 'stall'>,
 ): Promise<ActivityEnding> {
+  const { session } = input;
+  const stall = new StallWatch({
+    session,
+    activity: activityKeyOf(name, input),
+    attempt: given.attempt,
+    health: given.store.health,
+    send: (report) => given.reportStall(session.id, report),
+  });
+  const context = { ...given, stall };
   const metrics = activeMetrics();
-  if (!metrics) return endingOf(name, input, context);
-  const end = metrics.startActivity(name);
+  const endMeasure = metrics?.startActivity(name);
   const ending = await endingOf(name, input, context);
-  end(ending.type);
-  if (ending.type === 'done') await countResult(metrics, { name, input, value: ending.value }, context);
-  else if (ending.type === 'failed' && usesModel(name)) metrics.countModelFailure(ending.code);
+  stall.end();
+  if (ending.type === 'failed' && !ending.final) stall.failed(ending.message, ending.delayMs);
+  endMeasure?.(ending.type);
+  if (metrics && ending.type === 'done') await countResult(metrics, { name, input, value: ending.value }, context);
+  else if (ending.type === 'failed' && usesModel(name)) metrics?.countModelFailure(ending.code);
   return ending;
 }
 
@@ -63,8 +88,10 @@ async function endingOf<Name extends ActivityName>(
   } catch (error) {
     const message = oneLine(redact(messageOf(error)), 2000);
     if (error instanceof StepClosed) return { type: 'closed', code: 'step_closed', message };
-    if (error instanceof FinalFailure)
-      return { type: 'failed', code: error.code, message, final: true, usage: error.usage };
+    if (error instanceof FinalFailure) {
+      const { code, usage, status } = error;
+      return { type: 'failed', code, message, final: true, usage: usage && { usage, status } };
+    }
     if (error instanceof RetryLater) return { type: 'failed', code: error.code, message, delayMs: error.delayMs };
     return { type: 'failed', code: error instanceof LonghaulError ? error.code : 'worker_error', message };
   }

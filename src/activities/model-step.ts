@@ -4,12 +4,13 @@ import { applyReplacement, replacementOf } from '../core/journal.js';
 import { textOf, toolCallsOf, type Message, type ToolCallPart } from '../core/messages.js';
 import type { RequestOptions } from '../core/provider.js';
 import { redact } from '../core/secrets.js';
-import type { CallPlan, ModelInput, ModelResult } from '../core/steps.js';
+import type { AgentFacts, CallPlan, ModelInput, ModelReply, ModelResult } from '../core/steps.js';
 import { needsApproval } from '../tools/input.js';
 import { approvalTimeoutOf, specOf, timeoutOf } from '../tools/tool.js';
+import { checkSender } from './admission.js';
 import { withAttempt, type StreamAttempt } from './attempt.js';
 import { deliverContext } from './context-delivery.js';
-import { FinalFailure, type ActivityContext, type HostedAgent, type Services } from './context.js';
+import { factsOf, FinalFailure, type ActivityContext, type HostedAgent } from './context.js';
 import { withFallback } from './fallback.js';
 import type { Generated } from './generate.js';
 import { nativeSchema, readOutput } from './output.js';
@@ -21,9 +22,13 @@ const MAX_COMPACTIONS_FOR_ONE_STEP = 3;
 export function modelStep(input: ModelInput, context: ActivityContext): Promise<ModelResult> {
   return withAttempt(input, context, async (attempt) => {
     const { agent, output, billed } = attempt;
+    const isVerified = checkSender(input, attempt, context);
     // A context store that fails is caught up later, at the latest when the turn ends.
-    if (agent.contextStore) await deliverContext(context.store, input.session, agent.contextStore).catch(() => {});
-    await Promise.all([agent.listMcpTools(), agent.learnContextWindow(attempt.signal)]);
+    if (agent.contextStore) await deliverContext(context, input.session, agent.contextStore).catch(() => {});
+    await Promise.all([
+      context.stall.whileWaitingFor('An MCP server', agent.listMcpTools()),
+      agent.learnContextWindow(attempt.signal),
+    ]);
 
     const stored = attempt.messages;
     const messages = input.trial ? applyReplacement(stored, replacementOf(input.trial, stored)) : stored;
@@ -44,7 +49,8 @@ export function modelStep(input: ModelInput, context: ActivityContext): Promise<
         ({ provider, model }) => generateWithRepairs(provider, { ...request, model }, attempt, chance),
         (reason) => output.voidReply(reason, 0),
       );
-      return await describeReply({ ...generated, usage: billed() }, input, { ...attempt, messages }, options, context);
+      const reply = await describeReply(generated, input, { ...attempt, messages }, options, context);
+      return { ...reply, usage: billed(), isVerified };
     } catch (error) {
       if (error instanceof NeedsCompaction) {
         const refusedTokens = input.trial && agent.context(messages).total;
@@ -53,7 +59,7 @@ export function modelStep(input: ModelInput, context: ActivityContext): Promise<
       if (!(error instanceof ProviderError && error.code === 'context_overflow')) throw error;
       const advice =
         chance === 'off'
-          ? 'Compaction on overflow is turned off. Call setCompaction(promptCompactor()) to turn it on.'
+          ? 'Send less, or call setCompaction(promptCompactor()) so that what is too long is summarised.'
           : 'Compaction did not make the conversation small enough.';
       throw new FinalFailure('context_overflow', `${error.message} ${advice}`);
     }
@@ -66,6 +72,8 @@ function compactionChance(
   sent: Message[],
 ): CompactionChance {
   if (!agent.overflowCompaction) return 'off';
+  // Unasked, we summarise only what came before, and never cut the one message that the model is to answer.
+  if (!agent.compaction && stored.length === 1) return 'off';
   const tries = input.compacted.filter((trigger) => trigger === 'overflow').length;
   if (!tries) return 'untried';
   if (input.isSummaryRefused) return 'refused';
@@ -103,11 +111,13 @@ async function describeReply(
   input: ModelInput,
   { agent, messages }: StreamAttempt,
   options: RequestOptions,
-  services: Services,
-): Promise<ModelResult> {
-  const calls = await Promise.all(
-    toolCallsOf(message).map((call, position) => planCall(call, callPartIds[position]!, agent, input)),
+  context: ActivityContext,
+): Promise<ModelReply> {
+  const facts = await factsOf(agent, context);
+  const planning = toolCallsOf(message).map((call, position) =>
+    planCall(call, callPartIds[position]!, agent, facts, input),
   );
+  const calls = await context.stall.whileWaitingFor("A tool's needsApproval function", Promise.all(planning));
   const endsWell = message.finishReason === 'end_turn' || message.finishReason === 'refusal';
   return {
     type: 'reply',
@@ -119,8 +129,8 @@ async function describeReply(
       input.schema && message.finishReason === 'end_turn'
         ? readOutput(textOf(message.content), input.schema)
         : undefined,
-    facts: { ...agent.facts, model: message.model, searchable: await services.isSearchable() },
-    machine: calls.some(({ pinned }) => pinned) ? services.machine : undefined,
+    facts: { ...facts, model: message.model },
+    machine: calls.some(({ pinned }) => pinned) ? context.machine : undefined,
     sequential: options.parallelToolCalls === false || undefined,
     lastStep: input.stepsTaken + 1 >= agent.maxSteps || undefined,
     compactAfter:
@@ -133,6 +143,7 @@ async function planCall(
   call: ToolCallPart,
   partId: string,
   agent: HostedAgent,
+  { signatures }: AgentFacts,
   { session }: ModelInput,
 ): Promise<CallPlan> {
   const tool = agent.registry.get(call.name);
@@ -140,7 +151,7 @@ async function planCall(
   if (!tool || call.unparsedArguments !== undefined) return plan;
   const { idempotent, local, pinned } = tool;
   const approval = (await needsApproval(tool, call.parameters, session))
-    ? { timeout: approvalTimeoutOf(tool) }
+    ? { timeout: approvalTimeoutOf(tool), needsSignature: signatures === 'required' || undefined }
     : undefined;
   return { ...plan, idempotent, local, pinned, approval, subAgent: tool.subAgent && true };
 }

@@ -1,17 +1,15 @@
-import { sealOf } from '../client/seal.js';
 import { seedFromContext } from '../client/seed.js';
 import { LonghaulError, StoreFailure } from '../core/errors.js';
 import { identityOf } from '../core/journal.js';
 import type { ActivityInput, ActivityOutput } from '../core/steps.js';
 import { addUsage, type Stats } from '../core/usage.js';
-import { FinalFailure, requireAgent, type HostedAgent, type Services } from './context.js';
-import { schemaProblem } from './output.js';
+import { factsOf, FinalFailure, findAgent, type ActivityContext, type HostedAgent, type Services } from './context.js';
 
 export async function openSession(
-  { session, startedAt }: ActivityInput<'openSession'>,
-  services: Services,
+  { session, startedAt, withoutAgent }: ActivityInput<'openSession'>,
+  context: ActivityContext,
 ): Promise<ActivityOutput<'openSession'>> {
-  const { store, agents, machine } = services;
+  const { store, machine, stall } = context;
   if (session.parent && !(await store.session(session.parent)))
     throw new FinalFailure('refused', 'The parent session was deleted.');
   const before = await store.session(session.id);
@@ -21,17 +19,19 @@ export async function openSession(
   let hosted: HostedAgent | undefined;
   let problem: string | undefined;
   try {
-    hosted = await agents.find(ref);
+    hosted = withoutAgent ? undefined : await findAgent(context, ref);
     if (hosted?.registry.executable().some(({ pinned }) => pinned)) ref.machine = identity.machine ??= machine;
-    if (hosted?.contextStore) await seedFromContext(store, ref, hosted.contextStore);
+    if (hosted?.contextStore)
+      await stall.whileWaitingFor('The context store', seedFromContext(store, ref, hosted.contextStore));
   } catch (error) {
     if (error instanceof StoreFailure) throw error;
     if (!(error instanceof FinalFailure || error instanceof LonghaulError)) throw error;
     problem = error.message;
   }
   const stored = await store.openSession(ref, startedAt);
-  if (!hosted && !identity.agent && !stored.nextPosition) problem ??= 'The start argument names no "agent".';
-  const { revived, epoch, usage, workedMs = 0, sealed: step } = stored;
+  if (!hosted && !withoutAgent && !identity.agent && !stored.nextPosition)
+    problem ??= 'The start argument names no "agent".';
+  const { revived, epoch, usage, workedMs = 0, sealed: step, last } = stored;
   const messages = await store.conversation(session.id, stored);
   return {
     storeId: store.id,
@@ -42,31 +42,10 @@ export async function openSession(
     step,
     messages,
     workedMs,
-    facts: { ...hosted?.facts, searchable: await services.isSearchable() },
+    last,
+    facts: await factsOf(hosted, context),
     problem,
   };
-}
-
-export async function admitSend(
-  input: ActivityInput<'admitSend'>,
-  services: Services,
-): Promise<ActivityOutput<'admitSend'>> {
-  const { session, id, guarded, seal, schema } = input;
-  const { store } = services;
-  const {
-    allowRemote = {},
-    facts: { timeBudget },
-  } = await requireAgent(services, session);
-  const [known] = await store.outcomes(session.id, [id]);
-  if (known) return { known: { id, fingerprint: known.fingerprint, outcome: known.outcome }, timeBudget };
-  const remote = guarded && seal !== sealOf(store, session.id, id, guarded) ? guarded : { files: [] };
-  const refusal = (what: string, option: string) =>
-    `A remote send may not carry ${what} unless the agent sets allowRemote.${option}.`;
-  const problem =
-    (remote.files.length > 0 && !allowRemote.files && refusal('files by URL or reference', 'files')) ||
-    (remote.providerOptions && !allowRemote.providerOptions && refusal('providerOptions', 'providerOptions')) ||
-    (schema && schemaProblem(schema));
-  return { problem, timeBudget };
 }
 
 export async function interruptStep(

@@ -76,7 +76,11 @@ async function resolveCall(input: CallInput, context: ActivityContext): Promise<
 async function record(input: CallInput, verdict: Verdict, { store }: Services): Promise<CallResult | undefined> {
   if ('retryInMs' in verdict) {
     if (!(await persist(() => store.releaseCall(input, verdict.runs)))) return;
-    throw new RetryLater('tool_retry', verdict.error.message, verdict.retryInMs);
+    throw new RetryLater(
+      'tool_retry',
+      `The tool "${input.call.name}" failed: ${verdict.error.message}`,
+      verdict.retryInMs,
+    );
   }
   const [called, events] = describe(input, verdict);
   return (await persist(() => store.recordCall(input, verdict.runs, called, events))) ? called : undefined;

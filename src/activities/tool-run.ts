@@ -9,13 +9,13 @@ import type { Failure } from '../core/protocol.js';
 import type { CallInput, Deferred } from '../core/steps.js';
 import { addUsage, isStats, type Stats } from '../core/usage.js';
 import { isSealed, LEASE_MS } from '../stores/ledger.js';
-import type { Store } from '../stores/store.js';
-import { checkInput, needsApproval } from '../tools/input.js';
+import { checkInput, needsApproval, type Checked } from '../tools/input.js';
 import { cleanNote, toContent, toolError } from '../tools/results.js';
 import { Deferral, runningCall, timeoutOf, type Tool, type ToolContext } from '../tools/tool.js';
 import { StepClosed, type ActivityContext, type HostedAgent } from './context.js';
 import { EventWriter } from './event-writer.js';
 import { backoff, startTimer, watchSession } from './signals.js';
+import { culprits } from './stray-errors.js';
 
 const DEFAULT_MAX_ATTEMPTS = 5;
 
@@ -67,7 +67,7 @@ export async function runTool(
   return new Promise<Verdict | undefined>((resolve, reject) => {
     void slots.get(tool)!(async () => {
       const started: Promise<unknown>[] = [];
-      await claimAndExecute(tool, run, { controller, store, started }).then(resolve, reject);
+      await claimAndExecute(tool, run, { controller, started }, context).then(resolve, reject);
       // A tool that ignores its signal still occupies whatever the limit protects.
       await Promise.allSettled(started);
     });
@@ -77,7 +77,8 @@ export async function runTool(
 async function claimAndExecute(
   tool: Tool,
   run: Run,
-  { controller, store, started }: { controller: AbortController; store: Store; started: Promise<unknown>[] },
+  { controller, started }: { controller: AbortController; started: Promise<unknown>[] },
+  { store, stall }: ActivityContext,
 ): Promise<Verdict | undefined> {
   const { agent, input, runs } = run;
   const { session, turnId, traceparent, plan, call } = input;
@@ -103,19 +104,30 @@ async function claimAndExecute(
       progress.requestWrite();
     },
   };
-  const inCall = <T>(work: () => MaybePromise<T>) => {
+  const culprit = {
+    call: `The tool "${tool.name}" of session ${JSON.stringify(session.id)}`,
+    fail: (error: unknown) =>
+      controller.abort(new Error(`The call left an error unhandled, and was ended part way: ${messageOf(error)}`)),
+  };
+  const inCall = async <T>(work: () => MaybePromise<T>) => {
     signal.throwIfAborted();
-    const working = runningCall.run(context, async () => work());
+    const working = culprits.run(culprit, () => runningCall.run(context, async () => work()));
     started.push(working);
     return unlessAborted(signal, working);
   };
+  const timeout = timeoutOf(tool);
+  const withinTimeout = <T>(work: () => Promise<T>) => {
+    const stopTimer = startTimer(timeout, () =>
+      controller.abort(new TimedOut(`The call timed out after ${timeout} ms.`)),
+    );
+    return work().finally(stopTimer);
+  };
 
-  const checked = await inCall(() => checkInput(tool, call.parameters, context));
-  if ('error' in checked) return { runs, ...checked };
-  // The tool may have changed since the call was planned.
-  if (!input.approval && (await needsApproval(tool, call.parameters, session))) {
-    return { runs, ...toolError('denied', 'This call now needs approval. Make it again to ask for that.') };
-  }
+  const checked = await withinTimeout(() => inCall(() => checkCall(tool, input, context))).catch((error: unknown) => {
+    if (error instanceof StepClosed) throw error;
+    return toolError('denied', `The call was not run, because its checks did not finish. ${messageOf(error)}`);
+  });
+  if ('error' in checked) return { runs, ...checked, usage };
   if (!(await store.claimCall(input, attempt, checked.parameters))) return;
   // If power loss took the claim, the tool would run again.
   if (!tool.idempotent) {
@@ -125,25 +137,33 @@ async function claimAndExecute(
     });
   }
 
-  const lease = setInterval(renew, LEASE_MS / 3, []);
-  const timeout = timeoutOf(tool);
-  const stopTimer = startTimer(timeout, () =>
-    controller.abort(new TimedOut(`The call timed out after ${timeout} ms.`)),
-  );
+  const lease = setInterval(() => {
+    // A run that fails at once, as those before it did, is no sign that the trouble has passed.
+    if (!store.health.trouble) stall.clear();
+    void renew([]);
+  }, LEASE_MS / 3);
   try {
     const scope = { sessionId: session.id, turnId, traceparent };
-    const returned = await agent.telemetry.tool(scope, { name: tool.name, callId: call.id, attempt }, (span) =>
-      inCall(() => tool.execute(checked.value, Object.assign(context, { span }))),
+    const returned = await withinTimeout(() =>
+      agent.telemetry.tool(scope, { name: tool.name, callId: call.id, attempt }, (span) =>
+        inCall(() => tool.execute(checked.value, Object.assign(context, { span }))),
+      ),
     );
     return { runs: attempt, ...present(returned), usage };
   } catch (error) {
     if (signal.reason instanceof StepClosed) throw signal.reason;
     return { runs: attempt, ...judge(signal.aborted ? signal.reason : error, tool, run), usage };
   } finally {
-    stopTimer();
     clearInterval(lease);
     await progress.close();
   }
+}
+
+async function checkCall(tool: Tool, { call, approval, session }: CallInput, context: ToolContext): Promise<Checked> {
+  const checked = await checkInput(tool, call.parameters, context);
+  // The tool may have changed since the call was planned.
+  if ('error' in checked || approval || !(await needsApproval(tool, call.parameters, session))) return checked;
+  return toolError('denied', 'This call now needs approval. Make it again to ask for that.');
 }
 
 const ignore = () => {};

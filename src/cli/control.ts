@@ -23,7 +23,7 @@ const CHECK_EVERY_MS = 3000;
 
 async function existing(id: string): Promise<SessionClient> {
   const client = await projectClient();
-  if (!(await client.find(id))) throw noSuchSession(id);
+  if (!(await (await client.backend.store()).session(id))) throw noSuchSession(id);
   return client.session(id);
 }
 
@@ -41,7 +41,7 @@ async function missingWorker(id: string): Promise<string | undefined> {
   return `No worker is running session "${id}". ${fix}`;
 }
 
-async function requireWorker(id: string): Promise<void> {
+export async function requireWorker(id: string): Promise<void> {
   const problem = await missingWorker(id);
   if (problem) throw new LonghaulError('NO_WORKER', problem);
 }

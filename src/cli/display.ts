@@ -1,5 +1,5 @@
 import type { SessionClient } from '../client/session-client.js';
-import { messageOf } from '../core/errors.js';
+import { messageOf, type LonghaulError } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
 import type { PendingApproval } from '../core/protocol.js';
 import { approveCommand, askInPlace, describeApproval } from './approvals.js';
@@ -69,10 +69,12 @@ export class Display {
           : `Answer it with: ${approveCommand(this.#session.sessionId, approval)}`,
       );
     for (const event of held.splice(0)) this.printer.print(event);
-    if (decision)
-      this.#session
-        .approve(approval.id, decision)
-        .catch((error: unknown) => this.printer.note(messageOf(error), 'red'));
+    if (decision) {
+      this.#session.approve(approval.id, decision).catch((error: LonghaulError) => {
+        this.printer.note(messageOf(error), 'red');
+        if (error.code === 'INVALID_INPUT') this.offer(approval);
+      });
+    }
     await this.#ask();
   }
 }

@@ -1,11 +1,15 @@
+import { LonghaulClient } from '../client/connect.js';
+import { noWorkerReason } from '../client/inspector.js';
 import { hasSearchAttributes, registerCommand } from '../client/search-attributes.js';
-import { hasWorker } from '../client/workers.js';
+import { hasWaitingWork, hasWorker } from '../client/workers.js';
 import { messageOf } from '../core/errors.js';
 import { backgroundHosts } from './background.js';
 import { projectConfig, projectRuntime } from './project.js';
 import { plain } from './terminal.js';
 
 const KEYS = ['ANTHROPIC_API_KEY', 'OPENAI_API_KEY', 'GEMINI_API_KEY', 'GOOGLE_API_KEY', 'LONGHAUL_API_KEY'];
+
+const LISTED_STALLS = 10;
 
 /** Each needs the ones before it. */
 const CHECKS: Record<string, () => Promise<string>> = {
@@ -35,6 +39,18 @@ const CHECKS: Record<string, () => Promise<string>> = {
     const runtime = await projectRuntime();
     const state = (await hasWorker(runtime)) ? 'running' : 'none';
     return `${state} on task queue "${runtime.settings.taskQueue}"; background hosts: ${backgroundHosts().length}`;
+  },
+  async Sessions() {
+    const runtime = await projectRuntime();
+    const client = new LonghaulClient(runtime);
+    const sessions = await client.list({ limit: Infinity });
+    const stalls = sessions.flatMap(({ sessionId, stalled }) => (stalled ? `${sessionId}: ${stalled.reason}` : []));
+    if (stalls.length)
+      throw new Error([`${stalls.length} cannot go on.`, ...stalls.slice(0, LISTED_STALLS)].join('\n  '));
+    if (!(await hasWorker(runtime)) && (await hasWaitingWork(runtime)))
+      throw new Error(`Work is waiting. ${noWorkerReason(undefined, runtime.settings.taskQueue)}`);
+    const failed = sessions.filter(({ last }) => last?.status === 'failed').length;
+    return `none stalled${failed ? `; ${failed} failed, which "longhaul sessions --failed" lists` : ''}`;
   },
 };
 

@@ -1,3 +1,4 @@
+import { containStrayErrors } from '../activities/stray-errors.js';
 import type { SessionClient } from '../client/session-client.js';
 import { LonghaulError } from '../core/errors.js';
 import { promptCompactor } from '../core/prompt-compactor.js';
@@ -36,6 +37,7 @@ async function hostAdHoc(id: string, adHoc: AdHocAgent): Promise<SessionClient> 
   const { settings } = await projectRuntime();
   const agent = new ConfiguredAgent({ ...chooseModel(adHoc), tools, compaction: promptCompactor(), runtime: settings });
   rememberAgent(id, adHoc);
+  containStrayErrors();
   return new InlineSession(agent, id, new Set()).client;
 }
 

@@ -4,7 +4,7 @@ import { findConfig } from '../runtime/config.js';
 import { readText } from './dot-env.js';
 import { parseModel, type ModelOptions } from './models.js';
 
-const DEFAULT_MODEL = 'anthropic/claude-sonnet-5-6';
+const DEFAULT_MODEL = 'anthropic/claude-sonnet-5-5';
 
 const template = (
   factory: string,

@@ -57,7 +57,7 @@ const FILES = [
 
 const withModel = (built: Command) =>
   built
-    .option('-m, --model <provider/model>', 'such as anthropic/claude-sonnet-5-6 (default: LONGHAUL_MODEL)')
+    .option('-m, --model <provider/model>', 'such as anthropic/claude-sonnet-5-5 (default: LONGHAUL_MODEL)')
     .option('--base-url <url>', "another server that speaks the provider's API");
 
 const withAgent = (built: Command) =>
@@ -73,7 +73,9 @@ const withPort = (built: Command) =>
 
 program.commandsGroup('Run an agent:');
 withModel(command('init', 'init', 'init', 'write a longhaul.config.ts to start from'));
-withAgent(command('run', 'run', 'run [task]', 'run a task; with --session and no task, carry on an unfinished one'))
+withAgent(
+  command('run', 'run', 'run [task]', 'run a task; with --session and no task, carry on an unfinished or failed one'),
+)
   .option(...FILES)
   .option('-d, --detach', 'run in the background, and print the session id')
   .option(...JSON_OUTPUT);
@@ -90,6 +92,7 @@ program.commandsGroup('Read sessions:');
 command('read', 'sessions', 'sessions', 'list sessions, most recently active first')
   .option('-a, --agent <name>', 'only those of this agent')
   .option('--state <state>', 'idle, running, compacting, waiting, sleeping or closed')
+  .option('--failed', 'only those whose last send failed')
   .option('-n, --limit <count>', 'at most this many')
   .option(...JSON_OUTPUT);
 command('read', 'show', 'show <session>', "print a session's transcript, state and cost").option(...JSON_OUTPUT);
@@ -110,6 +113,7 @@ command('control', 'approve', 'approve <session> [approval]', 'answer a pending 
   .option('-r, --reason <text>', 'tell the model why')
   .option('--answer <text>', 'answer a question')
   .option('--input <json>', "replace the call's input");
+command('run', 'retry', 'retry <session>', 'carry a failed turn on from its last finished step').option(...JSON_OUTPUT);
 command('control', 'stop', 'stop <session>', 'end the turn after its current tool calls');
 command('control', 'cancel', 'cancel <session>', 'abort the turn at once');
 command('control', 'clear', 'clear <session>', 'drop the queued messages');

@@ -20,6 +20,7 @@ export class Printer {
   /** The text of the reply under way, by part. */
   readonly #texts = new Map<string, string>();
   #midLine = false;
+  #lastReset?: string;
 
   constructor(options: PrinterOptions) {
     this.#options = options;
@@ -65,10 +66,15 @@ export class Printer {
         return note(`✗ ${name} ${oneLine(event.error.message)}`, 'yellow');
       case 'compaction:error':
         return note(`Compaction failed: ${oneLine(event.error)}`, 'yellow');
+      case 'notice':
+        // The failures of a model request have been printed one by one.
+        if (event.message !== this.#lastReset) note([event.cause, event.message].filter(Boolean).join(' '), 'yellow');
+        return;
       case 'error':
         if (this.#options.showsUser) note(`Failed: ${event.error.message}`, 'red');
         return;
       case 'step:reset': {
+        this.#lastReset = event.reason;
         const voided = path.length ? [] : event.partIds.filter((id) => this.#texts.delete(id));
         if (voided.length && !this.#holdsText) this.#write(' [cut off: disregard]\n');
         const wait = event.retryInMs ? ` in ${formatDuration(Math.max(1000, event.retryInMs))}` : '';

@@ -71,6 +71,8 @@ export const noSuchSession = (id: string) =>
 
 export const carryOnCommand = (id: string): string => `longhaul run --session ${shellWord(id)}`;
 
+export const retryCommand = (id: string): string => `longhaul retry ${shellWord(id)}`;
+
 const adHocFile = (id: string) =>
   join(readSettings().home, 'agents', `${createHash('sha256').update(id).digest('hex').slice(0, 32)}.json`);
 

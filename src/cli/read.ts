@@ -1,6 +1,6 @@
-// These commands use the store alone: no worker, no Temporal, no waiting for a turn.
+// These commands read the store. They start no worker and no server, and wait for no turn.
+import { connect } from '../client/connect.js';
 import { openConfiguredStore } from '../client/connection.js';
-import { streamEvents } from '../client/event-stream.js';
 import { forkSession } from '../client/fork.js';
 import { importConversation, restoreSession } from '../client/seed.js';
 import { readSettings } from '../client/settings.js';
@@ -11,11 +11,12 @@ import { SESSION_STATES, type SessionStateName } from '../core/protocol.js';
 import { visibleJson, oneLine } from '../core/text.js';
 import { Transcript } from '../core/transcript.js';
 import { formatCost, formatUsage } from '../core/usage.js';
-import { summarise } from '../stores/catalogue.js';
+import type { SessionSummary } from '../stores/catalogue.js';
+import { isAtRest } from '../stores/sessions.js';
 import { approveCommand, describeApproval } from './approvals.js';
 import { readText } from './dot-env.js';
 import { Printer } from './printer.js';
-import { chooseNamed, noSuchSession, projectConfig, recallAgent, rememberAgent } from './project.js';
+import { chooseNamed, noSuchSession, projectConfig, recallAgent, rememberAgent, retryCommand } from './project.js';
 import { formatDuration, note, plain, priceAdvice, printJson } from './terminal.js';
 
 async function open(id: string) {
@@ -28,6 +29,7 @@ async function open(id: string) {
 export async function sessions(options: {
   agent?: string;
   state?: string;
+  failed?: boolean;
   limit?: string;
   json?: boolean;
 }): Promise<void> {
@@ -36,52 +38,65 @@ export async function sessions(options: {
     throw new LonghaulError('INVALID_OPTION', `--state must be one of: ${SESSION_STATES.join(', ')}.`);
   if (!/^[1-9]\d*$/.test(options.limit ?? '1'))
     throw new LonghaulError('INVALID_OPTION', '--limit must be a positive whole number.');
-  const store = await openConfiguredStore(readSettings());
-  const found = await store.listSessions({ agent: options.agent, state, limit: Number(options.limit ?? Infinity) });
+  const { agent, failed, limit = Infinity } = options;
+  const found = await connect().list({ agent, state, failed, limit: Number(limit) });
   if (options.json) return printJson(found);
   if (!found.length) return note('There are no sessions.');
   const rows = [
     ['SESSION', 'AGENT', 'STATE', 'ACTIVE', 'TOKENS', 'COST', 'TASK'],
-    ...found.map(({ sessionId, agent = '-', state: now, updatedAt, usage, title = '' }) => [
-      sessionId,
-      agent,
-      now,
-      `${formatDuration(Date.now() - Date.parse(updatedAt))} ago`,
-      String(usage.in + usage.out),
-      formatCost(usage.cost),
-      oneLine(title, 40),
+    ...found.map((session) => [
+      session.sessionId,
+      session.agent ?? '-',
+      stateWordOf(session),
+      `${formatDuration(Date.now() - Date.parse(session.updatedAt))} ago`,
+      String(session.usage.in + session.usage.out),
+      formatCost(session.usage.cost),
+      oneLine(session.title ?? '', 40),
     ]),
   ];
   const widths = rows[0]!.map((_, column) => rows.reduce((widest, row) => Math.max(widest, row[column]!.length), 0));
-  console.log(
-    plain(
-      rows
-        .map((row) =>
-          row
-            .map((cell, column) => cell.padEnd(widths[column]!))
-            .join('  ')
-            .trimEnd(),
-        )
-        .join('\n'),
-    ),
+  const [heading, ...lines] = rows.map((row) =>
+    row
+      .map((cell, column) => cell.padEnd(widths[column]!))
+      .join('  ')
+      .trimEnd(),
   );
+  const withTrouble = lines.flatMap((line, index) => {
+    const trouble = troubleOf(found[index]!);
+    return trouble ? [line, `  ${oneLine(trouble, 300)}`] : line;
+  });
+  console.log(plain([heading, ...withTrouble].join('\n')));
+}
+
+const hasFailed = ({ state, last }: SessionSummary) => last?.status === 'failed' && isAtRest(state);
+
+function stateWordOf(session: SessionSummary): string {
+  if (hasFailed(session)) return `${session.state}, failed`;
+  return session.stalled ? `${session.state}, stalled` : session.state;
+}
+
+function troubleOf(session: SessionSummary): string | undefined {
+  return session.stalled?.reason ?? (hasFailed(session) ? session.last!.error!.message : undefined);
 }
 
 export async function show(id: string, { json }: { json?: boolean }): Promise<void> {
-  const { store, stored } = await open(id);
+  const client = connect();
+  const summary = await client.find(id);
+  if (!summary) throw noSuchSession(id);
   const [transcript, printer] = [new Transcript(), new Printer({ mode: 'record', showsUser: true })];
-  const pending = new Map(stored.pendingApprovals?.map((approval) => [approval.id, approval]));
-  for await (const event of streamEvents(async () => store, id, { follow: false })) {
+  const pending = new Map(summary.pendingApprovals.map((approval) => [approval.id, approval]));
+  for await (const event of client.session(id).events({ follow: false })) {
     if (json) transcript.apply(event);
     else printer.print(event);
     if (event.type === 'approval:requested' && pending.has(event.approval.id))
       pending.set(event.approval.id, event.approval);
   }
-  if (json)
-    return printJson({ ...summarise(stored), pendingApprovals: [...pending.values()], turns: transcript.turns });
+  if (json) return printJson({ ...summary, pendingApprovals: [...pending.values()], turns: transcript.turns });
   printer.flush();
-  printer.note(`\n${id}: ${stored.state}, ${stored.length} messages, ${formatUsage(stored.usage)}`);
-  const advice = priceAdvice(stored.usage);
+  printer.note(`\n${id}: ${stateWordOf(summary)}, ${summary.messages} messages, ${formatUsage(summary.usage)}`);
+  if (summary.stalled) printer.note(`Stalled since ${summary.stalled.since}: ${summary.stalled.reason}`, 'yellow');
+  if (hasFailed(summary)) printer.note(`${summary.last!.error!.message}\n  ${retryCommand(id)}`, 'yellow');
+  const advice = priceAdvice(summary.usage);
   if (advice) printer.note(advice);
   for (const approval of pending.values())
     printer.note(`${describeApproval(approval)}\n  ${approveCommand(id, approval)}`, 'yellow');

@@ -3,11 +3,20 @@ import { createInterface } from 'node:readline/promises';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { prompt } from './approvals.js';
 import { startBackgroundHost } from './background.js';
+import { requireWorker } from './control.js';
 import { hostSession } from './hosting.js';
 import { readMessage } from './input.js';
-import { carryOnCommand, chooseAgent, noSuchSession, projectRuntime, type AdHocAgent } from './project.js';
+import {
+  carryOnCommand,
+  chooseAgent,
+  noSuchSession,
+  projectClient,
+  projectRuntime,
+  recallAgent,
+  type AdHocAgent,
+} from './project.js';
 import { note, printJson, shellWord } from './terminal.js';
-import { followTurns, pauseOnInterrupt } from './turns.js';
+import { followTurns, pauseOnInterrupt, unfinishedOf } from './turns.js';
 
 interface RunOptions extends AdHocAgent {
   agent?: string;
@@ -41,10 +50,21 @@ export async function run(task: string | undefined, options: RunOptions): Promis
   pauseOnInterrupt(sessionId);
   const session = await hostSession(sessionId, choice);
   const turns = await followTurns(session, options, async () =>
-    message === undefined ? session.resume() : [session.send(message)],
+    message === undefined ? unfinishedOf(session) : [session.send(message)],
   );
   if (!turns) note(`Nothing is unfinished. Read it with: longhaul show ${shellWord(sessionId)}`);
   if (!options.session && !options.json) note(`Session ${sessionId}`);
+}
+
+export async function retry(sessionId: string, options: RunOptions): Promise<void> {
+  const { stored, choose } = await findSession({ ...options, session: sessionId });
+  if (!stored) throw noSuchSession(sessionId);
+  // A session of somebody's program is retried by that program, if it is running.
+  const isOurs = stored.agent || recallAgent(sessionId);
+  if (!isOurs) await requireWorker(sessionId);
+  pauseOnInterrupt(sessionId);
+  const session = isOurs ? await hostSession(sessionId, await choose()) : (await projectClient()).session(sessionId);
+  await followTurns(session, options, async () => [session.retry()]);
 }
 
 async function* linesTyped(): AsyncGenerator<string> {

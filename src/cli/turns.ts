@@ -1,8 +1,10 @@
-import type { AgentHandle } from '../client/results.js';
+import { STALL_WARNING } from '../activities/stall-watch.js';
+import type { RetryHandle } from '../client/results.js';
 import type { SessionClient } from '../client/session-client.js';
 import { LonghaulError } from '../core/errors.js';
 import type { PendingApproval } from '../core/protocol.js';
 import { formatUsage } from '../core/usage.js';
+import { unansweredApprovals } from '../stores/expectations.js';
 import { Display } from './display.js';
 import { carryOnCommand, projectRuntime } from './project.js';
 import { note, printJson } from './terminal.js';
@@ -15,10 +17,22 @@ export function pauseOnInterrupt(sessionId: string): void {
   });
 }
 
+let isSilenced = false;
+
+/** The display shows a stall with the session's other events, so the log of this process's worker need not. */
+function silenceStallWarnings(): void {
+  if (isSilenced) return;
+  isSilenced = true;
+  const printers = process.listeners('warning');
+  process.removeAllListeners('warning').on('warning', (warning: Error & { code?: string }) => {
+    if (warning.code !== STALL_WARNING) for (const print of printers) print(warning);
+  });
+}
+
 /** The approvals that wait now, each with its whole input. */
 export async function pendingApprovalsOf(session: SessionClient): Promise<PendingApproval[]> {
   const stored = await (await (await projectRuntime()).store()).session(session.sessionId);
-  const pending = new Map(stored?.pendingApprovals?.map((approval) => [approval.id, approval]));
+  const pending = new Map(stored && unansweredApprovals(stored).map((approval) => [approval.id, approval]));
   if (![...pending.values()].some(({ truncated }) => truncated)) return [...pending.values()];
   for await (const event of session.events({ from: stored?.turn?.from, follow: false })) {
     if (event.type === 'approval:requested' && pending.has(event.approval.id))
@@ -27,21 +41,34 @@ export async function pendingApprovalsOf(session: SessionClient): Promise<Pendin
   return [...pending.values()];
 }
 
+/** The sends that have not finished or, if there are none, a retry of the last one if that failed. */
+export async function unfinishedOf(session: SessionClient): Promise<RetryHandle[]> {
+  const unfinished = await session.resume();
+  if (unfinished.length) return unfinished;
+  const { last } = await session.status();
+  if (last?.status !== 'failed') return [];
+  note(`Retrying the last turn, which failed: ${last.error!.message}`, 'yellow');
+  return [session.retry()];
+}
+
 /** Shows the turns that `start` begins or finds, until they end. Throws if one fails. */
 export async function followTurns(
   session: SessionClient,
   { json }: { json?: boolean },
-  start: () => Promise<AgentHandle<unknown>[]>,
+  start: () => Promise<RetryHandle[]>,
 ): Promise<number> {
   const display = new Display(session, { mode: json ? 'notes' : 'live' });
   const unsubscribe = session.on(display.show);
+  silenceStallWarnings();
   const results = await display
     .during(async () => {
       const waiting = await pendingApprovalsOf(session);
       const handles = await start();
       for (const approval of waiting) display.offer(approval);
       return Promise.all(
-        handles.map(async ({ id, final }) => ({ sessionId: session.sessionId, id, ...(await final) })),
+        handles.map((handle) =>
+          handle.final.then((result) => ({ sessionId: session.sessionId, id: handle.id, ...result })),
+        ),
       );
     })
     .finally(unsubscribe);

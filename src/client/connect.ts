@@ -5,7 +5,7 @@ import { LonghaulError } from '../core/errors.js';
 import type { Json } from '../core/json.js';
 import { refuseUnknownOptions } from '../core/options.js';
 import type { StartRequest } from '../core/protocol.js';
-import { summarise, type ListOptions, type SessionSummary } from '../stores/catalogue.js';
+import type { ListOptions, SessionSummary } from '../stores/catalogue.js';
 import {
   clusterOptions,
   connectTemporal,
@@ -16,6 +16,7 @@ import {
 } from './connection.js';
 import { findLiveServer, holdServer, readServerRecord } from './discovery.js';
 import { keepAlive } from './keep-alive.js';
+import { findSession, listSessions } from './listing.js';
 import { Schedules } from './schedules.js';
 import { SessionClient } from './session-client.js';
 import { readSettings, type RuntimeOptions, type Settings } from './settings.js';
@@ -107,15 +108,14 @@ export class LonghaulClient {
     return new SessionClient(this.backend, id, { agent: options.agent, params: options.params as Json });
   }
 
-  /** Sessions from the store, most recently active first. It needs neither a worker nor Temporal. */
+  /** Sessions from the store, most recently active first. It needs no worker, and answers without Temporal too. */
   list(options?: ListOptions): Promise<SessionSummary[]> {
-    return keepAlive(async () => (await this.backend.store()).listSessions(options));
+    return keepAlive(() => listSessions(this.backend, options));
   }
 
   /** One session's line of `list()`. */
-  async find(id: string): Promise<SessionSummary | undefined> {
-    const stored = await keepAlive(async () => (await this.backend.store()).session(id));
-    return stored && summarise(stored);
+  find(id: string): Promise<SessionSummary | undefined> {
+    return keepAlive(() => findSession(this.backend, id));
   }
 
   /** Closes the connections. Sessions go on. */

@@ -2,8 +2,8 @@ import { AsyncResource } from 'node:async_hooks';
 import { unlessAborted } from '../core/abort.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
-import type { OperationList } from '../core/protocol.js';
-import type { StoredOutcome } from '../stores/archive.js';
+import type { OperationList, Outcome } from '../core/protocol.js';
+import type { StoredOutcome } from '../stores/outcomes.js';
 import type { Store } from '../stores/store.js';
 import type { WorkflowLink } from './workflow-link.js';
 
@@ -39,6 +39,12 @@ const outsideAnyCall = new AsyncResource('longhaul');
 
 export const idConflict = (id: string): LonghaulError =>
   new LonghaulError('SEND_ID_CONFLICT', `The id "${id}" was already used for a different message. Choose a new id.`);
+
+/** The caller must not take it that the signal is lost. */
+const recorded = ({ message }: LonghaulError) =>
+  new LonghaulError('NO_WORKER', `${message} The request is recorded, and takes effect then.`, {
+    details: { recorded: true },
+  });
 
 /** Follows one session in the store. It delivers a turn's events, in order, before that turn's outcome. */
 export class Follower {
@@ -91,6 +97,11 @@ export class Follower {
     }
   }
 
+  /** Asks Temporal sooner than it was going to, as after a cancel. */
+  checkSoon(): void {
+    if (this.#waiters.size) this.#scheduleCheck(FIRST_CHECK_MS);
+  }
+
   rewind(): void {
     if (this.#following) this.#following.offset = 0;
     this.#scheduleCheck(0);
@@ -114,7 +125,7 @@ export class Follower {
           following.offset += events.length;
           for (const event of events) this.#hooks.onEvent(event);
         }
-        for (const outcome of outcomes) this.#settle(outcome);
+        for (const outcome of outcomes) if (!outcome.isReopened) this.#settle(outcome);
       }
     } catch {
       setTimeout(() => this.#wake(true), STORE_RETRY_MS).unref();
@@ -136,8 +147,8 @@ export class Follower {
       // While Temporal or the store is unreachable nothing is known, and the session may well be fine.
       await this.#checkWorkflow().catch((error: LonghaulError) => {
         for (const waiter of this.#waiters)
-          if (error.code === 'STORE_MISMATCH' || (error.code === 'NO_WORKER' && waiter.needsWorker && !waiter.heldBy))
-            waiter.reject(error);
+          if (error.code === 'STORE_MISMATCH') waiter.reject(error);
+          else if (error.code === 'NO_WORKER' && waiter.needsWorker && !waiter.heldBy) waiter.reject(recorded(error));
       });
       if (this.#waiters.size) this.#scheduleCheck(Math.min(delay * 2 || FIRST_CHECK_MS, SLOWEST_CHECK_MS));
     }, delay).unref();
@@ -147,7 +158,8 @@ export class Follower {
   async #checkWorkflow(): Promise<void> {
     const candidates = [...this.#waiters];
     const running = await this.#link.describe();
-    if (running?.stranded) await this.#hooks.onStranded();
+    if (running?.activityStrandedAt) await this.#hooks.onStranded();
+    if (running && (running.storeFailedAt || this.#following?.store.health.trouble)) await this.#settleAborted();
     const waiters = candidates.filter(({ heldBy }) => !running || heldBy !== running.firstRunId);
     if (!waiters.length) return;
     const list = await this.#link.query<OperationList>('operations');
@@ -155,7 +167,9 @@ export class Follower {
     const stored = (await this.#following?.store.outcomes(this.#sessionId, ids)) ?? [];
     for (const waiter of waiters) {
       const pending = list?.pending.find(({ id }) => id === waiter.id);
-      const known = pending ?? (list?.finished.includes(waiter.id) || stored.some(({ id }) => id === waiter.id));
+      const known =
+        pending ??
+        (list?.finished.includes(waiter.id) || stored.some(({ id, isReopened }) => id === waiter.id && !isReopened));
       waiter.heldBy = running?.firstRunId;
       if (known && !(pending && conflicts(waiter, pending))) continue;
       const gone = `The workflow of session "${this.#sessionId}" ended before "${waiter.id}" did. The next send revives it.`;
@@ -163,12 +177,21 @@ export class Follower {
     }
     this.#wake(true);
   }
+
+  /** A cancel or a timeout ends a turn even while the store cannot record that. */
+  async #settleAborted(): Promise<void> {
+    for (const waiter of this.#waiters) {
+      const outcome = await this.#link.query<Outcome | null>('outcome', { argument: waiter.id });
+      if (outcome?.error?.kind === 'abort' || outcome?.error?.code === 'timeout')
+        waiter.resolve({ id: waiter.id, outcome, isUnsaved: true });
+    }
+  }
 }
 
-/** An outcome with no fingerprint is a refusal, which stands whatever the message was. */
-function conflicts(waiter: Waiter, known: { fingerprint?: string; outcome?: { ok: boolean } }): boolean {
-  const isRefusal = !known.fingerprint && known.outcome?.ok === false;
-  return !!waiter.fingerprint && waiter.fingerprint !== known.fingerprint && !isRefusal;
+/** A refusal has no fingerprint, and stands whatever the message was. Nor has a retry one until it begins. */
+function conflicts(waiter: Waiter, known: { type?: string; fingerprint?: string; outcome?: { ok: boolean } }): boolean {
+  const mayBeAnything = !known.fingerprint && (known.outcome?.ok === false || known.type === 'send');
+  return !!waiter.fingerprint && waiter.fingerprint !== known.fingerprint && !mayBeAnything;
 }
 
 /** A listener that throws must not keep the others, or the turn's result, from their events. */

@@ -6,7 +6,7 @@ export { connect, type LonghaulClient, type RemoteSession, type SessionOptions }
 export type { EventsOptions } from './event-stream.js';
 export { Instruct, InstructVariableError, type ParsedSchema } from './instruct.js';
 export { AgentAbortError } from './results.js';
-export type { AgentErrorResult, AgentFailure, AgentHandle, AgentResult } from './results.js';
+export type { AgentErrorResult, AgentFailure, AgentHandle, AgentResult, RetryHandle } from './results.js';
 export type { SendOptions } from './send.js';
 export type { RuntimeOptions } from './settings.js';
 export { encryptionCodec } from './payload-codec.js';

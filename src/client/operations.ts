@@ -1,6 +1,7 @@
 import { messageOf, type LonghaulError } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
-import type { StoredOutcome } from '../stores/archive.js';
+import { isRecord } from '../core/json.js';
+import type { StoredOutcome } from '../stores/outcomes.js';
 import type { Store } from '../stores/store.js';
 import type { Backend } from './connection.js';
 import { callListener, Follower, type Expected } from './follower.js';
@@ -101,12 +102,21 @@ export class Operations {
     return keepAlive(async () => {
       const { store, value } = await submitted;
       const result = await unordered(value);
-      await this.#host?.refresh(store);
+      // A result that the workflow gave in the store's place must not wait for the store.
+      if (!(isRecord(result) && result.isUnsaved)) await this.#host?.refresh(store);
       return result;
     }).finally(() => {
       this.#pending--;
       this.#restIfUnused();
     });
+  }
+
+  /** Runs `signal` after every earlier call's ordered part. Unlike `run`, it works while the store is down. */
+  async signal(signal: (store: Store) => Promise<unknown>): Promise<void> {
+    const signalled = this.#lastCall.then(async () => signal(await this.#backend.store()));
+    this.#lastCall = signalled.catch(() => {});
+    await keepAlive(() => signalled);
+    this.#follower.checkSoon();
   }
 
   outcome(submit: Submit, expected: Expected): Promise<StoredOutcome | undefined> {

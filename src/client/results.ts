@@ -4,7 +4,7 @@ import type { Json } from '../core/json.js';
 import type { StopReason } from '../core/protocol.js';
 import { Transcript } from '../core/transcript.js';
 import { noUsage, type Stats } from '../core/usage.js';
-import type { StoredOutcome } from '../stores/archive.js';
+import type { StoredOutcome } from '../stores/outcomes.js';
 import type { Store } from '../stores/store.js';
 
 export interface AgentFailure {
@@ -14,6 +14,8 @@ export interface AgentFailure {
   message: string;
   error: { type: string; message: string };
   toolName?: string;
+  /** For `invalid_request`: the HTTP status, if a provider gave one. */
+  status?: number;
 }
 
 export interface AgentResult<T = string> {
@@ -23,6 +25,8 @@ export interface AgentResult<T = string> {
   stopReason: StopReason;
   turn: Turn;
   usage: Stats;
+  /** The send's id had been used before, and this is the result that was stored then. */
+  replayed?: true;
 }
 
 export interface AgentErrorResult {
@@ -32,6 +36,7 @@ export interface AgentErrorResult {
   stopReason?: StopReason;
   turn: Turn | undefined;
   usage: Stats;
+  replayed?: true;
 }
 
 export interface AgentHandle<T = string> {
@@ -39,6 +44,11 @@ export interface AgentHandle<T = string> {
   /** Rejects with `AgentAbortError` after a cancel or a clear. A failed turn resolves, with `ok: false`. */
   readonly final: Promise<AgentResult<T> | AgentErrorResult>;
   cancel(reason?: unknown): void;
+}
+
+export interface RetryHandle extends Omit<AgentHandle<unknown>, 'id'> {
+  /** The id of the send that is retried, which is known once the store has been asked. */
+  readonly id: string | undefined;
 }
 
 /** An operation was cancelled (code `CANCELLED`) or cleared from the queue (code `CLEARED`). */

@@ -8,6 +8,7 @@ import { parseSend, sizeProblem } from '../core/requests.js';
 import { escapeMarkdown, oneLine } from '../core/text.js';
 import type { Backend } from './connection.js';
 import { keepAlive } from './keep-alive.js';
+import { scheduleSignature } from './seal.js';
 
 export interface ScheduleOptions {
   id: string;
@@ -55,6 +56,7 @@ export class Schedules {
       cron === undefined
         ? { intervals: [{ every: toMilliseconds(every!, '"every"') }] }
         : { cronExpressions: [cron], timezone };
+    const signature = scheduleSignature(await keepAlive(() => this.#backend.store()), id, { message });
     await this.#call(id, (schedules) =>
       schedules.create({
         scheduleId: id,
@@ -76,7 +78,7 @@ export class Schedules {
           taskQueue: this.#backend.settings.taskQueue,
           workflowTaskTimeout: '3s',
           staticSummary: escapeMarkdown(oneLine(`Scheduled run of ${agent}: ${message}`, 120)),
-          args: [{ agent, message, params, closeWhenIdle: true }],
+          args: [{ agent, message, params, signature, closeWhenIdle: true }],
         },
       }),
     );

@@ -1,12 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { LonghaulError } from '../core/errors.js';
-import type { SessionRef } from '../core/journal.js';
 import { canonicalJson, fingerprint } from '../core/json.js';
 import { conversationProblem, errorResult, toolCallsOf, type Message } from '../core/messages.js';
 import type { ContextStore } from '../stores/context-store.js';
+import type { NewSession } from '../stores/lifetime.js';
 import type { Store } from '../stores/store.js';
-
-type NewSession = Omit<SessionRef, 'incarnation'>;
 
 /** Checks a conversation from outside, and returns a copy in which every message has an id. */
 export function importConversation(messages: unknown, source: string): Message[] {

@@ -11,7 +11,7 @@ import { Instruct } from './instruct.js';
 import type { AgentErrorResult, AgentResult } from './results.js';
 
 export interface SendOptions extends RequestOptions {
-  /** The same id again, however much later, starts nothing and yields the first result. */
+  /** The same id again, however much later, yields the stored result, or retries a failure that had an outside cause. */
   id?: string;
   /** Counted from the moment that the session accepts the send. */
   timeout?: Duration;
@@ -52,7 +52,7 @@ export async function applySchema(result: Result, schema: z.ZodType | undefined)
   if (!schema || !result.ok || result.stopReason === 'refusal') return result;
   const parsed = await schema.safeParseAsync(result.response);
   if (parsed.success) return { ...result, response: parsed.data };
-  const { turn, usage, stopReason } = result;
+  const { turn, usage, stopReason, replayed } = result;
   const [code, message] = ['invalid_output', z.prettifyError(parsed.error)];
   return {
     ok: false,
@@ -60,5 +60,6 @@ export async function applySchema(result: Result, schema: z.ZodType | undefined)
     turn,
     usage,
     stopReason,
+    ...(replayed && { replayed }),
   };
 }

@@ -2,43 +2,36 @@ import { randomUUID } from 'node:crypto';
 import type { z } from 'zod';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
-import { canonicalJson, fingerprint } from '../core/json.js';
 import { checkId, idProblem, LIMITS } from '../core/limits.js';
-import { textOf, type AgentSession, type UserContent } from '../core/messages.js';
+import type { AgentSession, UserContent } from '../core/messages.js';
 import { refuseUnknownOptions } from '../core/options.js';
-import type {
-  ConversationVersion,
-  Decision,
-  OperationList,
-  SendRequest,
-  SessionStatus,
-  StartRequest,
-} from '../core/protocol.js';
-import {
-  DECISION_FIELDS,
-  guardedPartsOf,
-  parseDecision,
-  parseSend,
-  SEND_FIELDS,
-  sizeProblem,
-} from '../core/requests.js';
-import { noUsage } from '../core/usage.js';
+import type { ConversationVersion, Decision, OperationList, SendRequest, SessionStatus } from '../core/protocol.js';
+import { DECISION_FIELDS, parseDecision, SEND_FIELDS, sizeProblem } from '../core/requests.js';
+import { listedStateOf } from '../stores/sessions.js';
 import type { Store } from '../stores/store.js';
 import type { Backend } from './connection.js';
 import { eraseSession } from './erase.js';
 import { streamEvents, type EventsOptions } from './event-stream.js';
-import { idConflict } from './follower.js';
 import { forkSession, type ForkOptions } from './fork.js';
 import { Instruct, type ParsedSchema } from './instruct.js';
 import { keepAlive } from './keep-alive.js';
-import { Operations, type Listeners, type LocalHost, type Submit } from './operations.js';
-import { AgentAbortError, describeOutcome, type AgentHandle, type DescribedOutcome } from './results.js';
-import { sealOf } from './seal.js';
+import { Operations, type Listeners, type Submit } from './operations.js';
+import {
+  AgentAbortError,
+  describeOutcome,
+  type AgentHandle,
+  type DescribedOutcome,
+  type RetryHandle,
+} from './results.js';
+import { decisionSignature } from './seal.js';
 import { applySchema, toSendRequest, type Sendable, type SendOptions } from './send.js';
+import { despiteStoreTrouble, findStall, readStatus, unlessFound } from './status.js';
+import { Submitter, type SessionOwner, type Submitted } from './submitter.js';
 import { afterActiveTurn } from './within-turn.js';
 import { WorkflowLink } from './workflow-link.js';
 
-type Owner = Pick<StartRequest, 'agent' | 'params'> & { host?: LocalHost };
+/** `recorded` means that Temporal has the decision, and no worker is up to take it. */
+export type DecisionFate = 'taken' | 'recorded' | 'not pending';
 
 /** Drives one session from any process. `Agent`, the CLI, the gateway and remote callers all go through it. */
 export class SessionClient {
@@ -46,11 +39,12 @@ export class SessionClient {
   /** @internal */
   readonly operations: Operations;
   readonly #backend: Backend;
-  readonly #owner: Owner;
+  readonly #owner: SessionOwner;
   readonly #link: WorkflowLink;
+  readonly #submitter: Submitter;
 
   /** @internal */
-  constructor(backend: Backend, id: string, owner: Owner, listeners: Listeners = new Set()) {
+  constructor(backend: Backend, id: string, owner: SessionOwner, listeners: Listeners = new Set()) {
     checkId('The session id', id);
     const problem = sizeProblem(owner.params, LIMITS.params, '"params"');
     if (problem) throw new LonghaulError('INVALID_OPTION', `${problem}.`);
@@ -59,6 +53,7 @@ export class SessionClient {
     this.#owner = owner;
     this.#link = new WorkflowLink(backend, id);
     this.operations = new Operations(backend, this.#link, listeners, owner.host);
+    this.#submitter = new Submitter(backend, this.#link, this.operations, owner);
   }
 
   /** Queues a turn. Turns run first in, first out. */
@@ -66,11 +61,15 @@ export class SessionClient {
   send<Schema extends z.ZodType>(message: Instruct<Schema>, options?: SendOptions): AgentHandle<ParsedSchema<Schema>>;
   send(message: Sendable, options?: SendOptions): AgentHandle<unknown>;
   send(message: Sendable, options: SendOptions = {}): AgentHandle<unknown> {
-    const { id, print, submit } = this.#prepareSend(toSendRequest(message, options));
-    const handle = this.#handle(id, print, submit, options.signal);
+    const { id, fingerprint, submit } = this.#submitter.prepare(toSendRequest(message, options));
+    let replayed: true | undefined;
+    const noteReplay: Submit = async (...args) => {
+      ({ replayed } = await submit(...args));
+      return true;
+    };
+    const handle = this.#handle(id, fingerprint, noteReplay, options.signal);
     const schema = message instanceof Instruct ? message.schema : undefined;
-    if (!schema) return handle;
-    const final = handle.final.then((result) => applySchema(result, schema));
+    const final = handle.final.then((result) => applySchema(replayed ? { ...result, replayed } : result, schema));
     final.catch(() => {});
     return { ...handle, final };
   }
@@ -79,16 +78,37 @@ export class SessionClient {
    * Queues a send in its wire form, and resolves once Temporal has it, without waiting for the turn. Its events come at
    * or after `offset`, even if it repeats an earlier send.
    */
-  async submit(request: SendRequest): Promise<{ id: string; offset: number }> {
+  async submit(request: SendRequest): Promise<Submitted> {
     if (typeof request !== 'string') refuseUnknownOptions('submit()', request, SEND_FIELDS);
-    const { id, print, submit } = this.#prepareSend(request);
-    return this.operations.run(async (store) => {
-      const [stored, [finished]] = [await store.session(this.sessionId), await store.outcomes(this.sessionId, [id])];
-      const active = stored?.turn?.id === id ? stored.turn : undefined;
-      if (((finished ?? active)?.fingerprint ?? print) !== print) throw idConflict(id);
-      await submit(store);
-      return { id, offset: finished?.events?.from ?? active?.from ?? stored?.nextOffset ?? 0 };
-    });
+    return this.operations.run(this.#submitter.prepare(request).submit);
+  }
+
+  /** Carries the last send on from its last committed step, if it failed. If not, `final` rejects. */
+  retry(options: { signal?: AbortSignal } = {}): RetryHandle {
+    refuseUnknownOptions('retry()', options, ['signal']);
+    let sendId: string | undefined;
+    const handle = this.operations
+      .run((store) => this.#submitter.retry(store))
+      .then(({ id, fingerprint }) => this.#handle((sendId = id), fingerprint, async () => true, options.signal));
+    const final = handle.then((started) => started.final);
+    final.catch(() => {});
+    return {
+      get id() {
+        return sendId;
+      },
+      final,
+      cancel: (reason) =>
+        void handle.then(
+          (started) => started.cancel(reason),
+          () => {},
+        ),
+    };
+  }
+
+  /** @internal As `retry()`, without waiting for the turn. */
+  async submitRetry(): Promise<Submitted> {
+    const { id, offset } = await this.operations.run((store) => this.#submitter.retry(store));
+    return { id, offset };
   }
 
   /** Waits for the result of a submitted send. `signal` ends the wait, not the send. A cancelled send has kind `abort`. */
@@ -106,7 +126,7 @@ export class SessionClient {
     const { signal } = options;
     return afterActiveTurn(this.sessionId, 'compact', async () => {
       const id = randomUUID();
-      const submit: Submit = (store, traceparent) => this.#start(store, 'compact', { id, traceparent });
+      const submit: Submit = (store, traceparent) => this.#submitter.compact(store, id, traceparent).then(() => true);
       const result = await this.#handle<boolean>(id, undefined, submit, signal).final;
       if (result.ok) return result.response;
       throw new LonghaulError(result.error.code, `Compaction failed: ${result.error.message}`);
@@ -116,7 +136,7 @@ export class SessionClient {
   /** Resolves to the handles of the session's unfinished sends. */
   resume(): Promise<AgentHandle<unknown>[]> {
     return this.operations.run(async (store) => {
-      const host = await this.#attach(store);
+      const host = await this.#submitter.attach(store);
       // Asked first, or a turn could finish between the two and be missed.
       const { pending = [] } = (await this.#link.query<OperationList>('operations')) ?? {};
       if (host) await this.#link.signalWithStart('attach', { host }, {});
@@ -135,23 +155,54 @@ export class SessionClient {
   /** Adds a message to the active turn at its next step. If no turn takes it, it becomes a send with the id returned. */
   async steer(message: string, options: { id?: string } = {}): Promise<{ id: string }> {
     refuseUnknownOptions('steer()', options, ['id']);
-    const { id, print, submit } = this.#prepareSend({ message, id: options.id }, 'steer');
+    const { id, fingerprint, submit } = this.#submitter.prepare({ message, id: options.id }, 'steer');
     const accepted = this.operations.run(submit);
     // A process that hosts the session must stay for the turn that this may become.
     if (this.#owner.host) {
       const hosts = () => accepted.then(() => this.operations.attached);
-      this.operations.outcome(hosts, { id, fingerprint: print }).catch(() => {});
+      this.operations.outcome(hosts, { id, fingerprint }).catch(() => {});
     }
     await accepted;
     return { id };
   }
 
-  /** Answers a pending approval of this session or its sub-agents. Resolves to false if there is none with that id. */
+  /**
+   * Answers a pending approval of this session or its sub-agents. Resolves to whether the decision counts, which it does
+   * also while no worker is up to act on it. Rejects, and leaves the approval pending, if an edited input is not valid.
+   */
   async approve(id: string, decision: Decision): Promise<boolean> {
-    refuseUnknownOptions('approve()', decision, DECISION_FIELDS);
-    const parsed = (idProblem(id) && `the id ${idProblem(id)}`) || parseDecision({ ...decision });
-    if (typeof parsed === 'string') throw new LonghaulError('INVALID_OPTION', `Cannot approve: ${parsed}.`);
-    return ((await this.#ask('approve', { id, ...parsed }, 'ack')) as boolean | undefined) ?? false;
+    return (await this.decide(id, decision)) !== 'not pending';
+  }
+
+  /** @internal */
+  async decide(id: string, given: Decision): Promise<DecisionFate> {
+    refuseUnknownOptions('approve()', given, DECISION_FIELDS);
+    const decision = (idProblem(id) && `the id ${idProblem(id)}`) || parseDecision({ ...given });
+    if (typeof decision === 'string') throw new LonghaulError('INVALID_OPTION', `Cannot approve: ${decision}.`);
+    const ack = randomUUID();
+    let isClaimed = false;
+    const submit: Submit = async (store) => {
+      const claim = await store.claimDecision(this.sessionId, id, ack);
+      if (claim === 'closed') return false;
+      const argument = { id, ...decision, ack, at: Date.now(), signature: decisionSignature(store, id, decision) };
+      let wasSent = false;
+      try {
+        return (wasSent = await this.#signal(store, 'approve', argument));
+      } finally {
+        if (claim === 'claimed') await store.settleClaim(this.sessionId, ack, (isClaimed = wasSent));
+      }
+    };
+    const gaveUp = new AbortController();
+    const answered = this.#answerTo(submit, ack, gaveUp.signal).then(
+      (wasTaken): DecisionFate => (wasTaken ? 'taken' : 'not pending'),
+      (error: LonghaulError): DecisionFate => {
+        if (error.code !== 'NO_WORKER') throw error;
+        return isClaimed ? 'recorded' : 'not pending';
+      },
+    );
+    const isUnattended = async () =>
+      isClaimed && (await findStall(this.#backend, this.#link)) ? ('recorded' as const) : undefined;
+    return unlessFound(answered, isUnattended).finally(() => gaveUp.abort());
   }
 
   /** Copies the conversation, as of its last complete step, to a new session with the same agent and params. */
@@ -169,7 +220,7 @@ export class SessionClient {
   async cancel(id?: string, reason?: unknown): Promise<void> {
     if (id !== undefined) checkId('The id of an operation', id);
     const text = reason === undefined ? undefined : messageOf(reason);
-    await this.operations.run((store) => this.#signal(store, 'cancel', { id, reason: text }));
+    await this.operations.signal((store) => this.#signal(store, 'cancel', { id, reason: text }));
   }
 
   /** The conversation once everything queued before has finished; with `wait: false`, as the store has it now. */
@@ -187,21 +238,14 @@ export class SessionClient {
     return wait ? afterActiveTurn(sessionId, 'snapshot', take) : take();
   }
 
+  /** It answers also when no worker is up or the store is down, and then says so in `stalled`. */
   status(): Promise<SessionStatus> {
-    return this.operations.run(
+    const read = this.operations.run(
       (store) => this.#mayBeRunning(store),
-      async (mayBeRunning) => {
-        const live = mayBeRunning && (await this.#link.query<SessionStatus>('status'));
-        if (live) return live;
-        const stored = await (await this.#backend.store()).session(this.sessionId);
-        return {
-          state: stored?.incarnation ? 'closed' : 'idle',
-          queued: 0,
-          pendingApprovals: [],
-          usage: stored?.usage ?? noUsage(),
-        };
-      },
+      (mayBeRunning) => readStatus(this.#backend, this.#link, mayBeRunning),
     );
+    read.catch(() => {});
+    return this.#backend.store().then((store) => despiteStoreTrouble(store, this.#link, read));
   }
 
   /** Calls back with each new event. Returns a function that unsubscribes. */
@@ -234,36 +278,18 @@ export class SessionClient {
     });
   }
 
-  #prepareSend(input: SendRequest, name: 'send' | 'steer' = 'send'): { id: string; print: string; submit: Submit } {
-    const request = parseSend(input);
-    if (typeof request === 'string') throw new LonghaulError('INVALID_MESSAGE', `Cannot send: ${request}.`);
-    const id = request.id ?? randomUUID();
-    // Through JSON, so that the caller may change its objects afterwards and the fingerprints agree.
-    const send = JSON.parse(JSON.stringify({ ...request, id })) as SendRequest;
-    const submit: Submit = async (store, traceparent = send.traceparent) => {
-      await this.#checkOwner(store);
-      const [finished] = request.id ? await store.outcomes(this.sessionId, [id]) : [];
-      if (finished && ['idle', 'closed'].includes((await store.session(this.sessionId))!.state)) return true;
-      const guarded = this.#owner.host && guardedPartsOf(send);
-      const seal = guarded && sealOf(store, this.sessionId, id, guarded);
-      const argument = { ...send, seal, traceparent, generatedId: !request.id };
-      // A steer must not take a running turn away from the process that has it.
-      const isWorking =
-        name === 'steer' && !['idle', 'closed'].includes((await store.session(this.sessionId))?.state ?? 'closed');
-      return (isWorking && (await this.#link.signal(name, argument))) || this.#start(store, name, argument);
-    };
-    return { id, print: fingerprint(send.message), submit };
-  }
-
-  #handle<T>(id: string, print: string | undefined, submit: Submit, signal?: AbortSignal): AgentHandle<T> {
-    return this.operations.handle({ id, fingerprint: print }, submit, (reason) => this.cancel(id, reason), signal);
+  #handle<T>(id: string, fingerprint: string | undefined, submit: Submit, signal?: AbortSignal): AgentHandle<T> {
+    return this.operations.handle({ id, fingerprint }, submit, (reason) => this.cancel(id, reason), signal);
   }
 
   /** Sends a signal that has an answer. There is none if the workflow is not running. */
-  async #ask(name: string, fields: object = {}, idField = 'id'): Promise<unknown> {
+  #ask(name: string, fields: object = {}): Promise<unknown> {
     const id = randomUUID();
-    const submit: Submit = (store) => this.#signal(store, name, { ...fields, [idField]: id });
-    const stored = await this.operations.outcome(submit, { id, needsWorker: true });
+    return this.#answerTo((store) => this.#signal(store, name, { ...fields, id }), id);
+  }
+
+  async #answerTo(submit: Submit, id: string, signal?: AbortSignal): Promise<unknown> {
+    const stored = await this.operations.outcome(submit, { id, needsWorker: true, signal });
     if (!stored?.outcome.error) return stored?.outcome.response;
     const { kind, code, message } = stored.outcome.error;
     throw kind === 'abort' ? new AgentAbortError(code.toUpperCase(), message) : new LonghaulError(code, message);
@@ -276,36 +302,7 @@ export class SessionClient {
   /** Spares an inline agent that has nothing running the start of a server. */
   async #mayBeRunning(store: Store): Promise<boolean> {
     if (!this.#owner.host || this.operations.attached) return true;
-    return ((await store.session(this.sessionId))?.state ?? 'closed') !== 'closed';
-  }
-
-  async #start(store: Store, name: string, argument: Partial<SendRequest>): Promise<true> {
-    const { agent, params } = this.#owner;
-    const about = `${typeof agent === 'string' ? `Agent ${agent}` : 'Agent session'}: ${textOf(argument.message ?? name)}`;
-    await this.#link.signalWithStart(name, { ...argument, host: await this.#attach(store) }, { agent, params }, about);
-    return true;
-  }
-
-  async #attach(store: Store): Promise<string | undefined> {
-    if (!this.operations.attached) await this.#checkOwner(store);
-    const host = this.#owner.host?.attach();
-    if (host && !this.operations.attached) await this.#link.forgetLastWorker();
-    this.operations.attached = true;
-    return host;
-  }
-
-  /** A caller who expects another agent or tenant must not get this session's conversation. */
-  async #checkOwner(store: Store): Promise<void> {
-    const { agent, params, host } = this.#owner;
     const stored = await store.session(this.sessionId);
-    if (!stored?.nextPosition) return;
-    const differs = (given: unknown, actual: unknown) =>
-      given !== undefined && canonicalJson(given) !== canonicalJson(actual);
-    const owner = stored.agent ? `the agent "${stored.agent}"` : 'an inline agent';
-    const problem =
-      ((host ? stored.agent : differs(agent, stored.definition ?? stored.agent)) && `belongs to ${owner}`) ||
-      (differs(params, stored.params) && 'was started with other params');
-    if (problem)
-      throw new LonghaulError('SESSION_EXISTS', `Session "${this.sessionId}" ${problem}. Choose another session id.`);
+    return !!stored && listedStateOf(stored) !== 'closed';
   }
 }

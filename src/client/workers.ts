@@ -1,5 +1,5 @@
 import { hostname } from 'node:os';
-import type { OperationList } from '../core/protocol.js';
+import { WORKFLOW_TYPE, type OperationList } from '../core/protocol.js';
 import type { Backend } from './connection.js';
 import { isRunning } from './server-process.js';
 import { WorkflowLink } from './workflow-link.js';
@@ -21,6 +21,19 @@ export async function hasWorker(backend: Backend, name = backend.settings.taskQu
     const isRecent = Date.now() / 1000 - Number(lastAccessTime?.seconds) < LAST_POLL_SECONDS;
     return isRecent && (host !== hostname() || isRunning(Number(pid)));
   });
+}
+
+/** Whether a session is running that no worker has opened, as one that a schedule or another service started. */
+export async function hasWaitingWork(backend: Backend): Promise<boolean> {
+  const [client, store] = await Promise.all([backend.temporal(), backend.store()]);
+  const { taskQueue } = backend.settings;
+  const query = `WorkflowType = "${WORKFLOW_TYPE}" AND ExecutionStatus = "Running" AND TaskQueue = ${JSON.stringify(taskQueue)}`;
+  for await (const { workflowId } of client.workflow.list({ query })) {
+    const stored = await store.session(workflowId);
+    // An inline agent's new session has its own process to run it.
+    if (!stored || (stored.agent && stored.state === 'closed')) return true;
+  }
+  return false;
 }
 
 /** Whether any process would run this session's next step. */

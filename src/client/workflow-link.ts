@@ -2,13 +2,24 @@ import type { Client } from '@temporalio/client';
 import { LonghaulError, messageOf, StoreFailure } from '../core/errors.js';
 import { STORE_MEMO, WORKFLOW_TYPE, type StartRequest } from '../core/protocol.js';
 import { escapeMarkdown, oneLine } from '../core/text.js';
+import { backlogOf, type Backlog } from './backlog.js';
 import { tracked, type Backend } from './connection.js';
 
 const QUERY_TIMEOUT_MS = 8000;
-const STRANDED_AFTER_MS = 3000;
-const ACTIVITY_SCHEDULED = 1;
 const GRPC_DEADLINE_EXCEEDED = 4;
 const GRPC_FAILED_PRECONDITION = 9;
+
+export interface RunningWorkflow extends Backlog {
+  isRunning: true;
+  runId: string;
+  firstRunId: string;
+  taskQueue: string;
+}
+
+interface EndedWorkflow {
+  isRunning: false;
+  firstRunId: string;
+}
 
 const isGone = (error: unknown) => /^(WorkflowNotFound|QueryRejected)Error$/.test((error as Error).name);
 
@@ -24,12 +35,23 @@ export class WorkflowLink {
   }
 
   /** Describes the running workflow, and throws if it is not a session of this store. */
-  async describe(): Promise<{ runId: string; firstRunId: string; stranded: boolean } | undefined> {
+  async describe(): Promise<RunningWorkflow | undefined> {
+    const latest = await this.describeLatest();
+    return latest?.isRunning ? latest : undefined;
+  }
+
+  /** As `describe`, but also for a workflow that has ended, for as long as Temporal keeps it. */
+  async describeLatest(): Promise<RunningWorkflow | EndedWorkflow | undefined> {
     const described = await this.#call((client) => client.workflow.getHandle(this.sessionId).describe());
+    if (!described) return void (this.#checked = true);
+    const { status, type, memo, runId, taskQueue, raw } = described;
     // The server picks the latest run before it reads it, and that run may have handed over in between.
-    if (described?.status.name === 'CONTINUED_AS_NEW') return this.describe();
-    if (described?.status.name !== 'RUNNING') return void (this.#checked = true);
-    const { type, memo, runId, raw } = described;
+    if (status.name === 'CONTINUED_AS_NEW') return this.describeLatest();
+    const firstRunId = raw.workflowExecutionInfo?.firstRunId || runId;
+    if (status.name !== 'RUNNING') {
+      this.#checked = true;
+      return { isRunning: false, firstRunId };
+    }
     if (type !== WORKFLOW_TYPE) {
       throw new LonghaulError(
         'SESSION_EXISTS',
@@ -45,11 +67,7 @@ export class WorkflowLink {
       );
     }
     this.#checked = true;
-    const stranded = !!raw.pendingActivities?.some(
-      ({ state, scheduledTime }) =>
-        state === ACTIVITY_SCHEDULED && Date.now() - Number(scheduledTime?.seconds) * 1000 > STRANDED_AFTER_MS,
-    );
-    return { runId, firstRunId: raw.workflowExecutionInfo?.firstRunId ?? runId, stranded };
+    return { isRunning: true, runId, firstRunId, taskQueue, ...backlogOf(raw) };
   }
 
   /** Returns whether the workflow was running. */
@@ -64,8 +82,13 @@ export class WorkflowLink {
     return (await signalled) ?? false;
   }
 
-  async signalWithStart(name: string, argument: object, start: StartRequest, about = ''): Promise<void> {
+  /** Throws if the id belongs to another kind of workflow, or to a session of another store. */
+  async checkOnce(): Promise<void> {
     if (!this.#checked) await this.describe();
+  }
+
+  async signalWithStart(name: string, argument: object, start: StartRequest, about = ''): Promise<void> {
+    await this.checkOnce();
     await this.#call((client) =>
       client.workflow.signalWithStart(WORKFLOW_TYPE, {
         workflowId: this.sessionId,
@@ -87,12 +110,16 @@ export class WorkflowLink {
     await this.#call((client) => client.workflowService.resetStickyTaskQueue(request));
   }
 
-  async query<T>(name: string, timeoutMs = QUERY_TIMEOUT_MS): Promise<T | undefined> {
+  async query<T>(name: string, options: { argument?: string; timeoutMs?: number } = {}): Promise<T | undefined> {
+    const { argument, timeoutMs = QUERY_TIMEOUT_MS } = options;
+    const args = argument === undefined ? [] : [argument];
     if (!this.#checked && !(await this.describe())) return;
     const answer = await this.#call((client) =>
-      client.withDeadline(Date.now() + timeoutMs, () => client.workflow.getHandle(this.sessionId).query<T>(name)),
+      client.withDeadline(Date.now() + timeoutMs, () =>
+        client.workflow.getHandle(this.sessionId).query<T, string[]>(name, ...args),
+      ),
     );
-    return answer === undefined && (await this.describe()) ? this.query(name, timeoutMs) : answer;
+    return answer === undefined && (await this.describe()) ? this.query(name, options) : answer;
   }
 
   /** Resolves when the workflow has ended, however it did. */

@@ -1,7 +1,7 @@
 import type { TurnEventBody } from './events.js';
 import type { Json } from './json.js';
 import type { Message, UserMessage } from './messages.js';
-import type { OutcomeRecord, PendingApproval, SessionStateName } from './protocol.js';
+import type { OutcomeRecord, PendingApproval, SendRequest, SessionStateName, Stall } from './protocol.js';
 import type { Stats } from './usage.js';
 
 /** Whose session it is. This is fixed at the start, and outlives any one workflow. */
@@ -59,14 +59,36 @@ export function applyReplacement(messages: readonly Message[], items: Replacemen
 
 /** Something that the workflow has committed, for the store to record. */
 export type JournalEntry =
-  | { type: 'turn'; turnId: string; at: number; fingerprint?: string; message?: UserMessage }
+  /** A retry has no message. It keeps the id, and the spending, of the turn that it carries on. */
+  | {
+      type: 'turn';
+      turnId: string;
+      at: number;
+      fingerprint?: string;
+      message?: UserMessage;
+      request?: KeptRequest;
+      isRetry?: boolean;
+    }
   /** Ends a step: nothing more may be written for it. */
   | { type: 'step'; step: number; messages: Message[] }
   | { type: 'steer'; message: UserMessage }
   | { type: 'replace'; items: Replacement }
   | { type: 'events'; events: TurnEventBody[] }
-  /** With `quotesLastMessage`, the response is left out so that history does not hold it again. */
-  | ({ type: 'outcome'; quotesLastMessage?: true } & OutcomeRecord);
+  | OutcomeEntry;
+
+/** What a retry needs of a send. It has the message only if that never reached the conversation. */
+export type KeptRequest = Partial<SendRequest>;
+
+export interface OutcomeEntry extends OutcomeRecord {
+  type: 'outcome';
+  /** The response is left out, so that history does not hold it again. */
+  quotesLastMessage?: true;
+  /** It takes the place of the failure that its id has. Otherwise the first outcome of an id stands. */
+  isRetry?: boolean;
+  /** It is how the session's latest send ended. */
+  isLast?: boolean;
+  request?: KeptRequest;
+}
 
 /**
  * The entries that the store may not have yet. They ride whichever activity runs next, again and again until one
@@ -78,6 +100,10 @@ export interface Journal {
   entries: JournalEntry[];
   state: SessionStateName;
   pendingApprovals: PendingApproval[];
+  queued?: number;
+  stalled?: Stall;
+  /** The task queue of an inline agent's process. */
+  host?: string;
   usage: Stats;
   workedMs: number;
   runStartedAt: number;

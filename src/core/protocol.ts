@@ -19,6 +19,9 @@ export const SEARCH_ATTRIBUTES = { agent: 'LonghaulAgent', state: 'LonghaulState
 /** The id of the one send that a parent gives a sub-agent. */
 export const SUB_AGENT_SEND_ID = 'task';
 
+/** The name under which a session that brought its own definition is listed. */
+export const DEFINED_AGENT = '(definition)';
+
 /** The memo field that names the store which holds a session. */
 export const STORE_MEMO = 'longhaulStore';
 
@@ -44,6 +47,8 @@ export interface SendRequest {
   replyTo?: ReplyTarget;
   /** Proves that the agent's own program wrote the parts that a remote caller may not. */
   seal?: string;
+  /** Proves that the sender can read the store. */
+  signature?: string;
   /** W3C trace context: the parent of the turn's spans. */
   traceparent?: string;
 }
@@ -72,12 +77,14 @@ export interface Failure {
   code: string;
   message: string;
   toolName?: string;
+  /** For `invalid_request`: the HTTP status, if a provider gave one. */
+  status?: number;
 }
 
 export type StopReason = FinishReason | 'stopped';
 
 /** The result of an operation, as it is on the wire. */
-export type Outcome = { stopReason?: StopReason; usage: Stats; truncated?: true } & (
+export type Outcome = { stopReason?: StopReason; usage: Stats; truncated?: true; replayed?: true } & (
   | { ok: true; response: Json; error?: undefined }
   | { ok: false; response?: undefined; error: Failure }
 );
@@ -106,6 +113,8 @@ export interface PendingApproval {
   deadline?: string;
   /** The input was too large for this answer, and is cut. Its `approval:requested` event has all of it. */
   truncated?: true;
+  /** Only a process that can read the data folder may answer it. */
+  needsSignature?: true;
 }
 
 export interface Decision {
@@ -116,12 +125,28 @@ export interface Decision {
   input?: Record<string, unknown>;
 }
 
+/** How a session's latest send ended. */
+export interface LastTurn {
+  id: string;
+  status: 'ok' | 'failed' | 'stopped' | 'cancelled';
+  /** Why it failed. */
+  error?: Failure;
+}
+
+/** Why a session cannot go on, and from when, as an ISO 8601 time. */
+export interface Stall {
+  reason: string;
+  since: string;
+}
+
 export interface SessionStatus {
   state: SessionStateName;
   /** Operations that wait behind the active one. */
   queued: number;
   pendingApprovals: PendingApproval[];
   usage: Stats;
+  last?: LastTurn;
+  stalled?: Stall;
   /** The latest inputs that the session refused, and why. */
   refused?: { input: string; reason: string }[];
 }
@@ -150,7 +175,7 @@ export interface SnapshotPage {
 
 /** The answer of the `operations` query: what is unfinished, and which recent ids are finished. */
 export interface OperationList {
-  pending: { id: string; type: 'send' | 'compact' | 'checkpoint'; fingerprint?: string }[];
+  pending: { id: string; type: 'send' | 'compact' | 'checkpoint' | 'approve'; fingerprint?: string }[];
   finished: string[];
   host?: string;
 }

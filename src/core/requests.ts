@@ -42,6 +42,7 @@ const SEND_RULES: Record<Exclude<keyof SendRequest, 'id'>, Rule> = {
   timeout: [(value) => isPositive(value) && (value as number) < 1e12, 'a positive number of milliseconds'],
   replyTo: [isReplyTarget, '{ workflowId, signal }'],
   seal: [isString, 'a string'],
+  signature: [isString, 'a string'],
   traceparent: [(value) => isString(value) && value.length < 200, 'a W3C traceparent'],
 };
 

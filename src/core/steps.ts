@@ -1,8 +1,8 @@
 import type { CompactionTrigger } from './compaction.js';
-import type { Journal, Replacement, SessionIdentity, SessionRef, Trial } from './journal.js';
+import type { Journal, KeptRequest, Replacement, SessionIdentity, SessionRef, Trial } from './journal.js';
 import type { Json, JsonSchema } from './json.js';
 import type { AssistantMessage, AssistantPart, Message, ToolCallPart, ToolResult } from './messages.js';
-import type { ConversationVersion, Failure, OutcomeRecord, PendingApproval } from './protocol.js';
+import type { ConversationVersion, Decision, Failure, LastTurn, OutcomeRecord, PendingApproval } from './protocol.js';
 import type { RequestOptions } from './provider.js';
 import type { GuardedParts } from './requests.js';
 import type { Stats } from './usage.js';
@@ -18,6 +18,8 @@ export interface AgentFacts {
   /** The cluster knows Longhaul's search attributes. */
   searchable?: boolean;
   listeners?: Listener[];
+  /** `required` of every send, steer and approval; or only `checked`, for the sake of sub-agents that require them. */
+  signatures?: 'required' | 'checked';
   timeBudget?: { ms: number; per: 'send' | 'session' };
 }
 
@@ -31,6 +33,7 @@ export interface Opened {
   identity: SessionIdentity;
   facts: AgentFacts;
   workedMs: number;
+  last?: LastTurn;
   /** Why no turn can run, such as an unknown agent. */
   problem?: string;
   /** Whether the store holds outcomes from an earlier workflow. */
@@ -68,6 +71,8 @@ export interface ModelInput extends StreamInput {
   isSummaryRefused?: boolean;
   /** An automatic compaction has failed lately, and would probably be paid for in vain again. */
   isCompactionPaused?: boolean;
+  /** Set until it is known that the send came from a process that can read the store. */
+  unverified?: { signature?: string };
   options?: RequestOptions;
   schema?: JsonSchema;
 }
@@ -80,7 +85,7 @@ export interface CallPlan {
   local?: boolean;
   pinned?: boolean;
   subAgent?: boolean;
-  approval?: { timeout?: number };
+  approval?: { timeout?: number; needsSignature?: true };
 }
 
 export interface ModelReply {
@@ -93,6 +98,8 @@ export interface ModelReply {
   facts: AgentFacts;
   /** The worker's own machine, if a call is pinned. */
   machine?: string;
+  /** The send's signature is right. */
+  isVerified?: boolean;
   sequential?: boolean;
   /** The turn has used up `maxSteps`. */
   lastStep?: boolean;
@@ -159,15 +166,52 @@ export interface Remains {
 /** The Temporal UI shows only the type of a local activity, so `callToolLocally` runs under this and the tool's name. */
 export const LOCAL_CALL_PREFIX = 'localTool • ';
 
+export interface AdmissionInput {
+  session: SessionRef;
+  id: string;
+  guarded?: GuardedParts;
+  seal?: string;
+  schema?: JsonSchema;
+  /** The request, if its signature is to be checked. */
+  unverified?: KeptRequest;
+  /** For a retry, which needs the store to have the outcome before it. */
+  journal?: Journal;
+}
+
+export interface Admission extends Pick<AgentFacts, 'timeBudget'> {
+  /** The outcome that the id has already. */
+  known?: OutcomeRecord;
+  /** Set if that is a failure. */
+  failed?: { hadTurn: boolean; request?: KeptRequest };
+  problem?: string;
+  isVerified?: boolean;
+}
+
+export interface DecisionInput {
+  session: SessionRef;
+  approval: Pick<PendingApproval, 'id' | 'tool' | 'sessionId' | 'needsSignature'>;
+  decision: Decision;
+  signature?: string;
+}
+
+/** What travels with the final failure of a model step or a compaction. */
+export interface FailureDetails {
+  usage: Stats;
+  status?: number;
+}
+
+/** What a worker tells the workflow of an activity that cannot go on. With no reason, it goes on again. */
+export interface StallReport {
+  activity: string;
+  reason?: string;
+}
+
 export interface SessionActivities {
-  openSession(input: { session: SessionRef; startedAt: number }): Opened;
-  admitSend(input: {
-    session: SessionRef;
-    id: string;
-    guarded?: GuardedParts;
-    seal?: string;
-    schema?: JsonSchema;
-  }): { known?: OutcomeRecord; problem?: string } & Pick<AgentFacts, 'timeBudget'>;
+  /** `withoutAgent` only registers the session, so that what happens to it can be saved while its agent does not load. */
+  openSession(input: { session: SessionRef; startedAt: number; withoutAgent?: boolean }): Opened;
+  admitSend(input: AdmissionInput): Admission;
+  /** Says why a decision on an approval must not count, if it must not. */
+  checkDecision(input: DecisionInput): { problem?: Failure };
   modelStep(input: ModelInput): ModelResult;
   compactConversation(input: CompactInput): CompactResult;
   callTool(input: CallInput): CallResult;
@@ -184,3 +228,11 @@ export interface SessionActivities {
 export type ActivityName = keyof SessionActivities;
 export type ActivityInput<Name extends ActivityName> = Parameters<SessionActivities[Name]>[0];
 export type ActivityOutput<Name extends ActivityName> = ReturnType<SessionActivities[Name]>;
+
+/** Tells apart the activities that one session can have under way at a time. */
+export function activityKeyOf(name: ActivityName, input: ActivityInput<ActivityName>): string {
+  const { step, position, notice, withoutAgent } = input as Partial<
+    CallInput & ActivityInput<'runHook'> & ActivityInput<'openSession'>
+  >;
+  return [name, step, position, notice?.hook, withoutAgent].filter((part) => part !== undefined).join(' ');
+}

@@ -48,9 +48,13 @@ export class Transcript {
       case 'turn:user':
         if (!this.#byId.has(event.turn.id)) this.#add(structuredClone(event.turn));
         return;
-      case 'turn:start':
-        this.#turn(event).turn.timing = { ...event.timing };
+      case 'turn:start': {
+        // A failed turn starts again when it is retried.
+        const { turn } = this.#turn(event);
+        Object.assign(turn, { status: 'streaming', timing: { ...event.timing } });
+        delete turn.error;
         return;
+      }
       case 'turn:end': {
         const { status, usage, timing } = structuredClone(event);
         return settleParts(Object.assign(this.#turn(event).turn, { status, usage, timing }));

@@ -2,12 +2,14 @@ import { createHash, timingSafeEqual } from 'node:crypto';
 import type { SessionOptions } from '../client/connect.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { isRecord, type MaybePromise } from '../core/json.js';
+import type { RequestOptions } from '../core/provider.js';
 import { keepSecret } from '../core/secrets.js';
 
 export type GatewayAction =
   | 'send'
   | 'read'
   | 'steer'
+  | 'retry'
   | 'approve'
   | 'fork'
   | 'schedule'
@@ -21,8 +23,14 @@ export type GatewayAction =
   | 'metrics'
   | 'codec';
 
-/** `agent` and `params` are what the caller of a `send` asked for. */
-export interface AccessRequest extends SessionOptions {
+/** What a send may have beside its message. A caller gets `params` and `options` only as the hook returns them. */
+export interface Grant extends SessionOptions {
+  /** Request options, such as `toolChoice`, which can make the model call any of the agent's tools. */
+  options?: RequestOptions;
+}
+
+/** `agent`, `params` and `options` are what the caller of a `send` asked for. */
+export interface AccessRequest extends Grant {
   /** Its body has been read. */
   request: Request;
   /** Absent for `list`, `schedule`, `metrics` and `codec`, which reach every session. */
@@ -30,8 +38,8 @@ export interface AccessRequest extends SessionOptions {
   action: GatewayAction;
 }
 
-/** `true` allows. So does `{ agent?, params? }` for one session, and a new session gets those. All else denies. */
-export type Authorize = (access: AccessRequest) => MaybePromise<boolean | SessionOptions>;
+/** `true` allows. So does a grant, for one session. All else denies. */
+export type Authorize = (access: AccessRequest) => MaybePromise<boolean | Grant>;
 
 export interface AccessOptions {
   /** A bearer token that allows everything. Without `authorize`, the default is `LONGHAUL_TOKEN`. */
@@ -46,10 +54,10 @@ const digest = (text: string) => createHash('sha256').update(text).digest();
 const forbidden = (message: string) => new LonghaulError('FORBIDDEN', message);
 
 /** Strict, so that a hook which returns a `Response`, an error or a user record by mistake allows nothing. */
-const isGrant = (answer: unknown): answer is SessionOptions =>
+const isGrant = (answer: unknown): answer is Grant =>
   isRecord(answer) &&
   Object.getPrototypeOf(answer) === Object.prototype &&
-  Object.keys(answer).every((key) => key === 'agent' || key === 'params');
+  Object.keys(answer).every((key) => ['agent', 'params', 'options'].includes(key));
 
 /** Who may do what. */
 export class Access {
@@ -100,16 +108,17 @@ export class Access {
       throw forbidden('The request comes from a page whose origin is not in the gateway\'s "allowedOrigins".');
   }
 
-  /** Throws unless the action is allowed. Returns the agent and params that the session is to have. */
-  async check(access: AccessRequest): Promise<SessionOptions> {
-    const { request, sessionId, action, agent, params } = access;
-    if (this.#isOperator(request, action)) return { agent, params };
+  /** Throws unless the action is allowed. Returns the agent, params and options that the send is to have. */
+  async check(access: AccessRequest): Promise<Grant> {
+    const { request, sessionId, action, agent, params, options } = access;
+    if (this.#isOperator(request, action)) return { agent, params, options };
     const answer = await this.#ask(access);
     const grant = answer === true ? {} : sessionId !== undefined && isGrant(answer) && answer;
     if (!grant) throw forbidden(`You may not do this ("${action}").`);
     if (params !== undefined && grant.params === undefined) throw forbidden('You may not choose "params".');
+    if (options !== undefined && !isRecord(grant.options)) throw forbidden('You may not choose "options".');
     if (isRecord(agent) && grant.agent === undefined) throw forbidden('You may name an agent, but not define one.');
-    return { agent: grant.agent ?? agent, params: grant.params };
+    return { agent: grant.agent ?? agent, params: grant.params, options: grant.options };
   }
 
   async #ask(access: AccessRequest): Promise<unknown> {

@@ -13,6 +13,7 @@ const CODES_BY_STATUS = {
     'CANCELLED',
     'CLEARED',
     'COMPACTION_FAILED',
+    'NOTHING_TO_RETRY',
   ],
   413: ['BODY_TOO_LARGE'],
   429: ['QUEUE_FULL', 'TOO_MANY_STREAMS'],
@@ -31,12 +32,16 @@ const HEADERS: Record<number, Record<string, string>> = {
 
 export const invalidRequest = (problem: string): LonghaulError => new LonghaulError('INVALID_REQUEST', problem);
 
+export const recordedResponse = (): Response => Response.json({ recorded: true }, { status: 202 });
+
 function codeOf(error: unknown): string {
   return error instanceof LonghaulError ? error.code.toUpperCase() : 'INTERNAL';
 }
 
 /** A fault on the server's side names paths and addresses, so only the token's holder is told its cause. */
 export function errorResponse(error: unknown, isOperator: boolean): Response {
+  // Nobody is up to answer, but it is no failure: Temporal has the signal.
+  if (error instanceof LonghaulError && error.details?.recorded) return recordedResponse();
   const code = codeOf(error);
   const status = STATUS_OF.get(code) ?? 500;
   const hidden = status >= 500 && !isOperator && code !== 'SHUTTING_DOWN';

@@ -19,6 +19,7 @@ import { protocolRoutes } from './routes/protocols.js';
 import { scheduleRoutes } from './routes/schedules.js';
 import { serviceRoutes } from './routes/service.js';
 import { sessionRoutes } from './routes/sessions.js';
+import { operatorView, publicView } from './views.js';
 
 export interface GatewayOptions extends AccessOptions {
   client: LonghaulClient;
@@ -82,9 +83,10 @@ export function createGateway(options: GatewayOptions): Gateway {
     const { sessionId = input.path.id, ...asked } = route.target?.(input) ?? {};
     const problem = sessionId !== undefined && idProblem(sessionId);
     if (problem) throw invalidRequest(`The session id ${problem}.`);
-    const owner = action === 'public' ? {} : await access.check({ request, sessionId, action, ...asked });
+    const grant = action === 'public' ? {} : await access.check({ request, sessionId, action, ...asked });
     const permit = (other: string) => access.check({ request, sessionId: other, action: action as GatewayAction });
-    const answer = await route.handle({ ...services, ...input, sessionId: sessionId ?? '', owner, permit });
+    const view = access.hasToken(request) ? operatorView : publicView;
+    const answer = await route.handle({ ...services, ...input, sessionId: sessionId ?? '', grant, view, permit });
     return answer instanceof Response ? answer : Response.json(answer);
   }
 

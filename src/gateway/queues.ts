@@ -90,10 +90,9 @@ export class Queues {
   async #reconcile(sessionId: string, { entries }: Queue): Promise<void> {
     const submitted = [...entries].filter(([, entry]) => entry.submitted);
     try {
-      const list = await new WorkflowLink(this.#backend, sessionId).query<OperationList>(
-        'operations',
-        RECONCILE_WAIT_MS,
-      );
+      const list = await new WorkflowLink(this.#backend, sessionId).query<OperationList>('operations', {
+        timeoutMs: RECONCILE_WAIT_MS,
+      });
       const pending = new Set(list?.pending.map(({ id }) => id));
       for (const [id] of submitted) if (!pending.has(id)) entries.delete(id);
     } catch {

@@ -1,11 +1,12 @@
 import { z } from 'zod';
-import type { LonghaulClient, RemoteSession, SessionOptions } from '../client/connect.js';
+import type { LonghaulClient, RemoteSession } from '../client/connect.js';
 import { WorkflowLink } from '../client/workflow-link.js';
 import { LonghaulError } from '../core/errors.js';
-import type { Access, GatewayAction } from './access.js';
+import type { Access, GatewayAction, Grant } from './access.js';
 import { invalidRequest } from './errors.js';
 import type { Holds } from './holds.js';
 import type { Queues } from './queues.js';
+import type { View } from './views.js';
 
 export interface Services {
   client: LonghaulClient;
@@ -26,8 +27,9 @@ export interface Input<Body, Query> {
 export interface Call<Body = unknown, Query = unknown> extends Input<Body, Query>, Services {
   /** Empty on a route that is not about one session. */
   sessionId: string;
-  /** The agent and params that authorisation settled on. */
-  owner: SessionOptions;
+  /** The agent, params and options that authorisation settled on. */
+  grant: Grant;
+  view: View;
   /** Throws unless the caller may also take this action on another session. */
   permit(sessionId: string): Promise<unknown>;
 }
@@ -45,16 +47,17 @@ export interface Route<Body = unknown, Query = unknown> {
   /** By status: the schema of a JSON answer, or the media type of another, or null for none. */
   responses: Record<number, [description: string, content: z.ZodType | string | null]>;
   /** What the request asks for beyond the session in its path. */
-  target?(input: Input<Body, Query>): SessionOptions & { sessionId?: string };
+  target?(input: Input<Body, Query>): Grant & { sessionId?: string };
   /** Returns a response, or a value to send as JSON. */
   handle(call: Call<Body, Query>): Promise<unknown>;
 }
 
 export const route = <Body, Query>(definition: Route<Body, Query>): Route => definition;
 
-/** A session that no worker has opened yet is in Temporal alone. */
+/** A session that was started in Temporal, and that no worker has opened yet, is not in the store. */
 export const sessionExists = async ({ client, sessionId }: Call): Promise<boolean> =>
-  !!(await client.find(sessionId)) || !!(await new WorkflowLink(client.backend, sessionId).describe());
+  !!(await (await client.backend.store()).session(sessionId)) ||
+  !!(await new WorkflowLink(client.backend, sessionId).describe());
 
 export async function existingSession(call: Call): Promise<RemoteSession> {
   if (await sessionExists(call)) return call.client.session(call.sessionId);

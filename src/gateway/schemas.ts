@@ -10,16 +10,33 @@ const usage = z.looseObject({ in: z.int(), out: z.int() }).meta({ id: 'Usage' })
 
 export const failure = z.object({ error: z.object({ code: z.string(), message: z.string() }) }).meta({ id: 'Error' });
 
+export const recorded = z.object({ recorded: z.literal(true) });
+
+export const submitted = z.object({ id: z.string(), offset: z.int(), replayed: z.literal(true).optional() });
+
+const turnFailure = z.looseObject({
+  kind: z.enum(['model', 'tool', 'parse', 'abort']),
+  code: z.string(),
+  message: z.string(),
+});
+
+/** What a status and a line of the list both say of trouble. */
+const health = {
+  last: z
+    .object({ id: z.string(), status: z.enum(['ok', 'failed', 'stopped', 'cancelled']), error: turnFailure.optional() })
+    .optional(),
+  stalled: z.object({ reason: z.string(), since: z.iso.datetime() }).optional(),
+};
+
 export const result = z
   .object({
     ok: z.boolean(),
     response: z.unknown().optional().describe('Text, or the JSON that "schema" asked for.'),
-    error: z
-      .looseObject({ kind: z.enum(['model', 'tool', 'parse', 'abort']), code: z.string(), message: z.string() })
-      .optional(),
+    error: turnFailure.optional(),
     stopReason: z.string().optional(),
     turn: object.optional(),
     usage,
+    replayed: z.literal(true).optional(),
   })
   .meta({ id: 'AgentResult' });
 
@@ -30,6 +47,7 @@ export const summary = z
     params: z.unknown().optional(),
     parent: z.string().optional(),
     state,
+    ...health,
     title: z.string().optional(),
     pendingApprovals: z.array(object),
     usage,
@@ -41,7 +59,7 @@ export const summary = z
   .meta({ id: 'SessionSummary' });
 
 export const status = z
-  .looseObject({ state, queued: z.int(), pendingApprovals: z.array(object), usage })
+  .looseObject({ state, queued: z.int(), pendingApprovals: z.array(object), usage, ...health })
   .meta({ id: 'SessionStatus' });
 
 export const snapshot = z.object({ sessionId: z.string(), messages: z.array(object) }).meta({ id: 'Snapshot' });

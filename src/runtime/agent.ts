@@ -3,7 +3,7 @@ import type { z } from 'zod';
 import type { EventsOptions } from '../client/event-stream.js';
 import type { ForkOptions } from '../client/fork.js';
 import type { Instruct, ParsedSchema } from '../client/instruct.js';
-import type { AgentHandle } from '../client/results.js';
+import type { AgentHandle, RetryHandle } from '../client/results.js';
 import { importConversation } from '../client/seed.js';
 import { checkSendOptions, type Sendable, type SendOptions } from '../client/send.js';
 import { checkCompaction, type CompactionConfig, type ContextUsage } from '../core/compaction.js';
@@ -118,6 +118,11 @@ export class Agent {
       handle.final.then(forget, forget);
     }
     return handle;
+  }
+
+  /** Carries the last send on from its last committed step, if it failed. If not, `final` rejects. */
+  retry(options?: { signal?: AbortSignal }): RetryHandle {
+    return this.#session.client.retry(options);
   }
 
   /** Calls back with each event from the next operation on. Returns a function that unsubscribes. */

@@ -21,7 +21,7 @@ interface Held {
   mcp: MCP;
   /** The last one to use it. */
   session: SessionRef;
-  states?: SessionStates;
+  states: SessionStates;
   usedAt: number;
   checkAt: number;
 }
@@ -39,14 +39,14 @@ export class McpConnections {
   #isSweepPlanned = false;
 
   /** The client that a session uses in place of one that the configuration holds. It connects on first use. */
-  clientFor(configured: MCP, session: SessionRef, states?: SessionStates): MCP {
+  clientFor(configured: MCP, session: SessionRef, states: SessionStates): MCP {
     const mcp = this.#held.get(keyOf(configured, session))?.mcp ?? new MCP(configured.config);
     this.use(mcp, session, states);
     return mcp;
   }
 
   /** Notes that a session is at work. It is false if another client has taken this one's place since it was closed. */
-  use(mcp: MCP, session: SessionRef, states?: SessionStates): boolean {
+  use(mcp: MCP, session: SessionRef, states: SessionStates): boolean {
     const key = keyOf(mcp, session);
     if ((this.#held.get(key)?.mcp ?? mcp) !== mcp) return false;
     const usedAt = Date.now();
@@ -106,8 +106,7 @@ async function needsConnection({ mcp, session, states, usedAt }: Held, isCrowded
   return !isOver && mcp.wasCalled && unusedMs < IDLE_MS.own;
 }
 
-async function stateOf({ id, incarnation }: SessionRef, states?: SessionStates): Promise<SessionStateName> {
-  if (!states) return 'idle';
+async function stateOf({ id, incarnation }: SessionRef, states: SessionStates): Promise<SessionStateName> {
   const stored = await states.session(id);
   return stored?.incarnation === incarnation ? stored.state : 'closed';
 }

@@ -28,7 +28,7 @@ export class NamedAgents {
     this.#config = config;
   }
 
-  async find(session: SessionRef, states?: SessionStates): Promise<ConfiguredAgent> {
+  async find(session: SessionRef, states: SessionStates): Promise<ConfiguredAgent> {
     const key = session.incarnation;
     let building = this.#sessions.get(key);
     if (!building) {
@@ -45,7 +45,7 @@ export class NamedAgents {
     await this.#connections.close();
   }
 
-  async #build(session: SessionRef, states?: SessionStates): Promise<ConfiguredAgent> {
+  async #build(session: SessionRef, states: SessionStates): Promise<ConfiguredAgent> {
     const late = `The function of agent "${session.agent}" did not return within ${BUILD_TIMEOUT_MS / 1000} s.`;
     try {
       const config = await unlessLate(BUILD_TIMEOUT_MS, late, this.#configFor(session));

@@ -72,9 +72,11 @@ export class Runtime implements Backend {
     return {
       store,
       agents: {
-        find: async (session) => (session.agent ? this.#named?.find(session) : this.#findInline(session)),
+        find: async (session) => (session.agent ? this.#named?.find(session, store) : this.#findInline(session)),
       },
       machine: this.#machine,
+      isEmbedded: !this.settings.address,
+      reportStall: (id, report) => new WorkflowLink(this.#whileServing, id).signal('stall', report),
       isSearchable: this.#isSearchable,
       conversations: new ConversationCache(store),
       isRunning: async (id) => !!(await new WorkflowLink(this, id).describe()),
@@ -99,6 +101,15 @@ export class Runtime implements Backend {
 
   async temporalWithoutWorkers(): Promise<Client> {
     return (await this.#connection()).client;
+  }
+
+  /** For a call that nobody waits for, which must not start workers that have been stopped. */
+  get #whileServing(): Backend {
+    const temporal = async () => {
+      if (!this.#connection.started) throw new Error('The workers have stopped');
+      return this.temporalWithoutWorkers();
+    };
+    return { settings: this.settings, store: this.store, temporal };
   }
 
   /** Takes the work of named agents too. */

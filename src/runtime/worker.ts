@@ -1,3 +1,4 @@
+import { containStrayErrors } from '../activities/stray-errors.js';
 import { keepAlive } from '../client/keep-alive.js';
 import type { RuntimeOptions, Settings } from '../client/settings.js';
 import { defineConfig, runtimeOptionsOf, type LonghaulConfig } from './config.js';
@@ -15,6 +16,7 @@ export async function startWorker(config: LonghaulConfig, options: RuntimeOption
   const runtime = Runtime.for({ ...runtimeOptionsOf(config), ...options });
   const agents = new NamedAgents(defineConfig(config));
   await runtime.serve(agents);
+  let stopContaining: (() => void) | undefined = containStrayErrors();
   let release!: () => void;
   void keepAlive(() => new Promise<void>((resolve) => (release = resolve)));
   return {
@@ -22,6 +24,8 @@ export async function startWorker(config: LonghaulConfig, options: RuntimeOption
     async stop() {
       await runtime.stopServing();
       await agents.close();
+      stopContaining?.();
+      stopContaining = undefined;
       release();
     },
   };

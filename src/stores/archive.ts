@@ -1,6 +1,6 @@
 import type { Replacement } from '../core/journal.js';
 import { textOf, type Message } from '../core/messages.js';
-import type { ConversationVersion, OutcomeRecord } from '../core/protocol.js';
+import type { ConversationVersion } from '../core/protocol.js';
 import { oneLine } from '../core/text.js';
 import type { StoredSession } from './sessions.js';
 import { all, content, first, run, type Sql } from './sql.js';
@@ -9,11 +9,6 @@ import { all, content, first, run, type Sql } from './sql.js';
 interface Epoch {
   head: number[];
   tailFrom: number;
-}
-
-export interface StoredOutcome extends OutcomeRecord {
-  /** The offsets of its turn's events, if it had a turn. `to` is exclusive. */
-  events?: { from: number; to: number };
 }
 
 function* readEpoch(id: string, epoch: number): Sql<Epoch> {
@@ -68,21 +63,4 @@ export function* readConversation(id: string, version: ConversationVersion, from
     pieces.push(yield* readArchive(id, start, end));
   }
   return pieces.flat();
-}
-
-export function* writeOutcome(id: string, outcome: StoredOutcome): Sql<void> {
-  yield* run('INSERT INTO outcomes VALUES (?, ?, ?) ON CONFLICT DO NOTHING', id, outcome.id, content(outcome));
-}
-
-export function* readOutcomes(id: string, operationIds: string[]): Sql<StoredOutcome[]> {
-  const found: StoredOutcome[] = [];
-  for (const operationId of operationIds) {
-    const row = yield* first<{ data: StoredOutcome }>(
-      'SELECT data FROM outcomes WHERE session = ? AND id = ?',
-      id,
-      operationId,
-    );
-    if (row) found.push(row.data);
-  }
-  return found;
 }

@@ -35,7 +35,7 @@ function* shownParts({ id }: StoredSession, writer: Writer) {
 }
 
 /** Makes an attempt the step's one writer and voids what the one before wrote. Returns nothing if it is outranked. */
-export function* beginAttempt(input: Attempt): Sql<{ writer: Writer; repairs: KeptRepair[] } | undefined> {
+export function* beginAttempt(input: Attempt): Sql<(Writer & { repairs: KeptRepair[] }) | undefined> {
   const { step, dispatch, attempt, turnId } = input;
   const session = yield* lock(input.session);
   const before = session.writer?.step === step ? session.writer : undefined;
@@ -61,11 +61,10 @@ export function* beginAttempt(input: Attempt): Sql<{ writer: Writer; repairs: Ke
     billedBefore: before && billOf(before),
   };
   yield* save(session, 'control');
-  return { writer: session.writer, repairs: session.repairs ?? [] };
+  return { ...session.writer, repairs: session.repairs ?? [] };
 }
 
-export interface AttemptWrite {
-  events: TurnEventBody[];
+export interface AttemptProgress {
   /** What the attempt has cost so far. */
   billed?: Stats;
   /** All of the session's repairs, if they have changed. */
@@ -73,7 +72,11 @@ export interface AttemptWrite {
 }
 
 /** Returns false, and writes nothing, if the attempt no longer holds its step. */
-export function* writeAttempt(input: Attempt, { events, billed, repairs }: AttemptWrite): Sql<boolean> {
+export function* writeAttempt(
+  input: Attempt,
+  events: TurnEventBody[],
+  { billed, repairs }: AttemptProgress = {},
+): Sql<boolean> {
   const session = yield* lock(input.session);
   if (!holdsStep(session, input)) return false;
   session.writer!.billed = billed;
@@ -97,10 +100,7 @@ function isNews(session: StoredSession, event: TurnEventBody): boolean {
 }
 
 /** Voids the attempt's parts and counts its failure. Without `retryInMs`, the failure is final. */
-export function* failAttempt(
-  input: Attempt,
-  { reason, retryInMs, billed }: { reason: string; retryInMs?: number; billed?: Stats },
-): Sql<void> {
+export function* failAttempt(input: Attempt, reason: string, retryInMs?: number, billed?: Stats): Sql<void> {
   const session = yield* lock(input.session);
   if (!holdsStep(session, input)) return;
   const writer = session.writer!;

@@ -1,7 +1,8 @@
 import type { Json } from '../core/json.js';
-import type { PendingApproval, SessionStateName } from '../core/protocol.js';
+import type { LastTurn, PendingApproval, SessionStateName, Stall } from '../core/protocol.js';
 import type { Stats } from '../core/usage.js';
-import { lockOrCreate, topicOf, type StoredSession } from './sessions.js';
+import { unansweredApprovals } from './expectations.js';
+import { listedStateOf, lockOrCreate, topicOf, type StoredSession } from './sessions.js';
 import { all, notify, run, type Parameter, type Sql } from './sql.js';
 
 export interface SessionSummary {
@@ -12,6 +13,8 @@ export interface SessionSummary {
   /** The session whose sub-agent this is. */
   parent?: string;
   state: SessionStateName;
+  last?: LastTurn;
+  stalled?: Stall;
   /** The start of its first message. */
   title?: string;
   pendingApprovals: PendingApproval[];
@@ -26,6 +29,8 @@ export interface SessionSummary {
 export interface ListOptions {
   agent?: string;
   state?: SessionStateName;
+  /** `true` lists only the sessions whose last send failed, and `false` only the others. */
+  failed?: boolean;
   /** Lists the sub-agents of this session. Without it, they are left out. */
   parent?: string;
   /** The default is 100. */
@@ -35,16 +40,29 @@ export interface ListOptions {
 }
 
 export function summarise(session: StoredSession): SessionSummary {
-  const { id: sessionId, agent, params, parent, state, title, usage, length: messages, nextOffset: events } = session;
+  const {
+    id: sessionId,
+    agent,
+    params,
+    parent,
+    last,
+    stalled,
+    title,
+    usage,
+    length: messages,
+    nextOffset: events,
+  } = session;
   const [createdAt, updatedAt] = [new Date(session.createdAt).toISOString(), new Date(session.updatedAt).toISOString()];
   return {
     sessionId,
     agent,
     params,
     parent,
-    state,
+    state: listedStateOf(session),
+    last,
+    stalled,
     title,
-    pendingApprovals: session.pendingApprovals ?? [],
+    pendingApprovals: unansweredApprovals(session),
     usage,
     messages,
     events,
@@ -54,10 +72,14 @@ export function summarise(session: StoredSession): SessionSummary {
 }
 
 /** Most recently active first. */
-export function* listSessions({ agent, state, parent, limit = 100, after }: ListOptions = {}): Sql<SessionSummary[]> {
+export function* listStoredSessions({ agent, state, failed, parent, limit = 100, after }: ListOptions = {}): Sql<
+  StoredSession[]
+> {
   const filters: [sql: string, ...Parameter[]][] = [parent ? ['parent = ?', parent] : ['parent IS NULL']];
   if (agent) filters.push(['agent = ?', agent]);
   if (state) filters.push(['state = ?', state]);
+  // Not a parameter, since a partial index is chosen before parameters are known.
+  if (failed !== undefined) filters.push([failed ? 'failed = 1' : 'failed = 0']);
   if (after) filters.push(['(updated_at, id) < (?, ?)', Date.parse(after.updatedAt), after.sessionId]);
   // All rows have one parent, but Postgres reads the index in order only if the ordering names it.
   const rows = yield* all<{ data: StoredSession }>(
@@ -65,7 +87,11 @@ export function* listSessions({ agent, state, parent, limit = 100, after }: List
     ...filters.flatMap(([, ...parameters]) => parameters),
     Math.min(limit, Number.MAX_SAFE_INTEGER),
   );
-  return rows.map(({ data }) => summarise(data));
+  return rows.map(({ data }) => data);
+}
+
+export function* listSessions(options?: ListOptions): Sql<SessionSummary[]> {
+  return (yield* listStoredSessions(options)).map(summarise);
 }
 
 /** The session's row goes first: its lock holds off any writer, which then finds that the session is gone. */
@@ -73,7 +99,7 @@ export function* eraseSession(id: string): Sql<void> {
   // Without a row to lock, a session that began meanwhile would lose its messages and keep its row.
   yield* lockOrCreate(id);
   yield* run('DELETE FROM sessions WHERE id = ?', id);
-  for (const table of ['messages', 'epochs', 'events', 'outcomes', 'calls', 'blobs']) {
+  for (const table of ['messages', 'epochs', 'events', 'outcomes', 'requests', 'calls', 'blobs']) {
     yield* run(`DELETE FROM ${table} WHERE session = ?`, id);
   }
   yield* notify(topicOf('control', id));

@@ -2,11 +2,12 @@ import type { Turn, TurnPart } from '../core/events.js';
 import type { Journal, JournalEntry, SessionRef } from '../core/journal.js';
 import { textOf, type UserMessage } from '../core/messages.js';
 import { addUsage } from '../core/usage.js';
-import { appendMessages, readConversation, replaceConversation, writeOutcome } from './archive.js';
+import { appendMessages, readConversation, replaceConversation } from './archive.js';
 import { collectBlobs } from './blobs.js';
 import { resetSendBudget } from './budgets.js';
 import { appendEvents, coalesce } from './event-log.js';
 import { forgetCalls } from './ledger.js';
+import { keepRequest, reopenOutcome, writeOutcome } from './outcomes.js';
 import { billOf, lock, save, type StoredSession } from './sessions.js';
 import type { Sql } from './sql.js';
 
@@ -18,20 +19,22 @@ export function* applyJournal(ref: SessionRef, journal: Journal): Sql<void> {
   if (fresh > journal.entries.length) throw new Error(`The store has lost part of session "${ref.id}"`);
   for (const entry of journal.entries.slice(-fresh)) yield* applyEntry(session, entry);
   if (journal.runStartedAt > session.runStartedAt) yield* collectBlobs(session.id, journal.runStartedAt);
-  const { seq, state, pendingApprovals, usage, workedMs, runStartedAt } = journal;
-  yield* save(
-    Object.assign(session, { seq, state, pendingApprovals, usage, workedMs, runStartedAt, machine: ref.machine }),
-    'control',
-  );
+  // Usage that grows while a step stays open is that step's reply.
+  if (session.writer && journal.usage.in > session.usage.in) session.writer.isCounted = true;
+  const { seq, state, pendingApprovals, queued, stalled, host, usage, workedMs, runStartedAt } = journal;
+  Object.assign(session, { seq, state, pendingApprovals, queued, stalled, host, usage, workedMs, runStartedAt });
+  yield* save(Object.assign(session, { machine: ref.machine, sentAt: undefined }), 'control');
 }
 
 export function* applyEntry(session: StoredSession, entry: JournalEntry): Sql<void> {
   switch (entry.type) {
     case 'turn': {
-      const { turnId, at, fingerprint, message } = entry;
+      const { turnId, at, fingerprint, message, request, isRetry } = entry;
       const start = new Date(at).toISOString();
       session.turn = { id: turnId, from: session.nextOffset, at, fingerprint };
-      resetSendBudget(session);
+      if (isRetry) yield* reopenOutcome(session.id, turnId);
+      if (message || !isRetry) resetSendBudget(session);
+      if (request) yield* keepRequest(session.id, turnId, request);
       if (message) {
         const turn = userTurn(message, start);
         yield* appendMessages(session, [message]);
@@ -58,15 +61,12 @@ export function* applyEntry(session: StoredSession, entry: JournalEntry): Sql<vo
     case 'events':
       return yield* appendEvents(session, session.turn?.id ?? '', entry.events);
     case 'outcome': {
-      const { id, fingerprint } = entry;
       let { outcome } = entry;
       if (entry.quotesLastMessage && outcome.ok) {
         const [last] = yield* readConversation(session.id, session, session.length - 1);
         outcome = { ...outcome, response: last?.role === 'assistant' ? textOf(last.content) : '' };
       }
-      const events = session.turn?.id === id ? { from: session.turn.from, to: session.nextOffset } : undefined;
-      if (events) session.turn = undefined;
-      return yield* writeOutcome(session.id, { id, fingerprint, outcome, events });
+      return yield* writeOutcome(session, { ...entry, outcome });
     }
   }
 }

@@ -1,9 +1,11 @@
 import { randomBytes, randomUUID } from 'node:crypto';
 import { LonghaulError } from '../core/errors.js';
-import { content, first, run, type Sql } from './sql.js';
+import { lastTurnOf } from '../core/outcomes.js';
+import type { OutcomeRecord } from '../core/protocol.js';
+import { all, content, first, run, type Sql } from './sql.js';
 
 /** Migration N takes the schema from version N to N + 1. Released ones never change: add another. */
-const MIGRATIONS: string[][] = [
+const MIGRATIONS: (string | (() => Sql<void>))[][] = [
   [
     `CREATE TABLE sessions (
        id TEXT PRIMARY KEY, agent TEXT, parent TEXT, state TEXT NOT NULL, updated_at BIGINT NOT NULL,
@@ -26,7 +28,28 @@ const MIGRATIONS: string[][] = [
        session TEXT NOT NULL, hash TEXT NOT NULL, used_at BIGINT NOT NULL, data TEXT NOT NULL,
        PRIMARY KEY (session, hash))`,
   ],
+  [
+    'ALTER TABLE sessions ADD COLUMN failed INTEGER NOT NULL DEFAULT 0',
+    'CREATE INDEX failed_sessions ON sessions (parent, updated_at, id) WHERE failed = 1',
+    'CREATE TABLE requests (session TEXT PRIMARY KEY, data TEXT NOT NULL)',
+    noteLastTurns,
+  ],
 ];
+
+/** Gives each session the `last` that it would have had, from the outcome of its latest send. */
+function* noteLastTurns(): Sql<void> {
+  type Stored = OutcomeRecord & { events?: { to: number } };
+  for (const { id } of yield* all<{ id: string }>('SELECT id FROM sessions')) {
+    const outcomes = yield* all<{ data: Stored }>('SELECT data FROM outcomes WHERE session = ?', id);
+    const turns = outcomes.map(({ data }) => data).filter(({ fingerprint, events }) => fingerprint && events);
+    const [latest] = turns.sort((a, b) => b.events!.to - a.events!.to);
+    if (!latest) continue;
+    const last = lastTurnOf(latest.id, latest.outcome);
+    const { data } = (yield* first<{ data: object }>('SELECT data FROM sessions WHERE id = ? FOR UPDATE', id))!;
+    const failed = Number(last.status === 'failed');
+    yield* run('UPDATE sessions SET failed = ?, data = ? WHERE id = ?', failed, content({ ...data, last }), id);
+  }
+}
 
 export interface StoreIdentity {
   id: string;
@@ -42,7 +65,7 @@ export function* migrate(): Sql<StoreIdentity> {
     const versions = `schema version ${version}, and this Longhaul knows up to ${MIGRATIONS.length}`;
     throw new LonghaulError('STORE_TOO_NEW', `The store has ${versions}. Upgrade Longhaul.`);
   }
-  for (const statement of MIGRATIONS.slice(version).flat()) yield* run(statement);
+  for (const change of MIGRATIONS.slice(version).flat()) yield* typeof change === 'string' ? run(change) : change();
   const identity = found?.data ?? { id: randomUUID(), secret: randomBytes(32).toString('hex') };
   if (!found) yield* run('INSERT INTO store VALUES (?, ?)', MIGRATIONS.length, content(identity));
   else if (version < MIGRATIONS.length) yield* run('UPDATE store SET version = ?', MIGRATIONS.length);

@@ -1,7 +1,7 @@
 import type { Allowance } from '../core/budget.js';
 import { LonghaulError } from '../core/errors.js';
 import type { SessionIdentity, SessionRef } from '../core/journal.js';
-import type { PendingApproval, SessionStateName } from '../core/protocol.js';
+import type { LastTurn, PendingApproval, SessionStateName, Stall } from '../core/protocol.js';
 import type { KeptRepair } from '../core/repairs.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
 import { content, first, notify, run, type Sql } from './sql.js';
@@ -21,17 +21,36 @@ export interface Writer {
   /** What this attempt's requests have cost, and those of the attempts before it. */
   billed?: Stats;
   billedBefore?: Stats;
+  /** The session's `usage` holds that already. */
+  isCounted?: boolean;
 }
 
 export const billOf = (writer?: Writer): Stats => addUsage(writer?.billedBefore, writer?.billed);
 
 export type Spent = Record<'tokens' | 'usd' | 'steps', number>;
 
+export interface DecisionClaim {
+  approvalId: string;
+  /** The id of the outcome by which the workflow will answer. */
+  ack: string;
+  /** Set until Temporal has the decision. */
+  unsentSince?: number;
+}
+
 export interface StoredSession extends SessionIdentity {
   id: string;
   title?: string;
   state: SessionStateName;
   pendingApprovals?: PendingApproval[];
+  /** The decisions that clients have sent on those, which the workflow has not taken yet. */
+  decisions?: DecisionClaim[];
+  queued?: number;
+  last?: LastTurn;
+  stalled?: Stall;
+  /** The task queue of an inline agent's process. */
+  host?: string;
+  /** When a client gave work to the idle session. It is cleared by the workflow's next word. */
+  sentAt?: number;
   usage: Stats;
   workedMs?: number;
   budget?: Allowance;
@@ -42,6 +61,8 @@ export interface StoredSession extends SessionIdentity {
   /** The workflow that owns the session now, and when it started. */
   incarnation?: string;
   startedAt: number;
+  /** Another workflow had it before. */
+  revived?: boolean;
   runStartedAt: number;
   /** The last journal entry applied. */
   seq: number;
@@ -92,7 +113,7 @@ export function* lockOrCreate(id: string): Sql<StoredSession> {
   const empty: StoredSession = { id, state: 'closed', usage: noUsage(), createdAt: now, updatedAt: now, ...counters };
   // The update changes nothing. It locks a row that exists, which could otherwise be erased before it is read.
   yield* run(
-    'INSERT INTO sessions VALUES (?, NULL, NULL, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET state = sessions.state',
+    'INSERT INTO sessions (id, state, updated_at, data) VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET state = sessions.state',
     id,
     empty.state,
     now,
@@ -117,17 +138,24 @@ export function* lockParent({ parent, nest }: StoredSession): Sql<StoredSession 
   return session?.turn?.id === nest?.turnId ? session : undefined;
 }
 
+/** A session that has been given work counts as running, though no worker may have seen that work yet. */
+export const listedStateOf = ({ state, sentAt }: StoredSession): SessionStateName => (sentAt ? 'running' : state);
+
+export const isAtRest = (state: SessionStateName): boolean => state === 'idle' || state === 'closed';
+
 export function saveQuietly(session: StoredSession): Sql<void> {
   return run('UPDATE sessions SET data = ? WHERE id = ?', content(session), session.id);
 }
 
 export function* save(session: StoredSession, wakes: 'events' | 'control'): Sql<void> {
-  const { id, agent = null, parent = null, state } = session;
+  const { id, agent = null, parent = null } = session;
   if (wakes === 'events') yield* saveQuietly(session);
   else {
     session.updatedAt = Date.now();
-    const sql = 'UPDATE sessions SET agent = ?, parent = ?, state = ?, updated_at = ?, data = ? WHERE id = ?';
-    yield* run(sql, agent, parent, state, session.updatedAt, content(session), id);
+    const sql =
+      'UPDATE sessions SET agent = ?, parent = ?, state = ?, failed = ?, updated_at = ?, data = ? WHERE id = ?';
+    const failed = Number(session.last?.status === 'failed');
+    yield* run(sql, agent, parent, listedStateOf(session), failed, session.updatedAt, content(session), id);
   }
   yield* notify(topicOf(wakes, id));
 }

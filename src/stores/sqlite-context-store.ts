@@ -1,7 +1,9 @@
 import { randomUUID } from 'node:crypto';
+import { resolve } from 'node:path';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { idProblem } from '../core/limits.js';
 import { textOf, type Message } from '../core/messages.js';
+import { protectOwnData } from '../core/own-data.js';
 import { oneLine } from '../core/text.js';
 import type { ContextStore } from './context-store.js';
 import { all, content, run, type Access, type Database, type Sql } from './sql.js';
@@ -27,6 +29,7 @@ export class SQLiteContextStore implements ContextStore {
 
   constructor(path: string, sessionId: string = randomUUID()) {
     if (idProblem(sessionId)) throw new LonghaulError('INVALID_OPTION', `The session name ${idProblem(sessionId)}.`);
+    protectOwnData(resolve(path));
     this.path = path;
     this.sessionId = sessionId;
   }

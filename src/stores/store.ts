@@ -1,50 +1,60 @@
-import { LonghaulError, messageOf, StoreFailure } from '../core/errors.js';
+import { LonghaulError, messageOf } from '../core/errors.js';
 import { redact } from '../core/secrets.js';
-import { readArchive, readConversation, readOutcomes } from './archive.js';
+import { readArchive, readConversation } from './archive.js';
 import { beginAttempt, failAttempt, interruptStep, interruptSubAgent, writeAttempt } from './attempts.js';
 import { getBlob, putBlob } from './blobs.js';
 import { charge, checkBudgets } from './budgets.js';
-import { eraseSession, listSessions } from './catalogue.js';
+import { eraseSession, listSessions, listStoredSessions } from './catalogue.js';
 import { markDelivery, readUndelivered } from './delivery.js';
 import { contentCodec, Keyring, registerKey } from './encryption.js';
 import { readEvents } from './event-log.js';
+import { claimDecision, expectNothing, expectWork, settleClaim } from './expectations.js';
+import { StoreHealth } from './health.js';
 import { applyJournal } from './journal.js';
 import { claimCall, inspectCall, recordCall, releaseCall, renewCall } from './ledger.js';
-import { openSession, seedSession } from './lifetime.js';
+import { closeAbandoned, openSession, seedSession } from './lifetime.js';
+import { readOutcomes, readRequest, reopenOutcome } from './outcomes.js';
 import { migrate, type StoreIdentity } from './schema.js';
 import { readSession, topicOf } from './sessions.js';
 import type { Access, Database, Sql } from './sql.js';
 
-function fail(cause: unknown): never {
-  throw cause instanceof LonghaulError ? cause : new StoreFailure(reasonOf(cause), cause);
-}
-
 function createStore(database: Database, identity: StoreIdentity, keyring: Keyring) {
+  const health = new StoreHealth();
   const as =
     (access: Access) =>
     <Args extends unknown[], Result>(work: (...args: Args) => Sql<Result>) =>
     (...args: Args): Promise<Result> =>
-      database.transact(access, work(...args)).catch(fail);
+      health.track(database.transact(access, work(...args)), reasonOf);
   const [read, snapshot, quick, durable] = [as('read'), as('snapshot'), as('quick'), as('durable')];
 
   return {
     ...identity,
     keyring,
+    health,
     session: read(readSession),
     listSessions: read(listSessions),
+    listStoredSessions: read(listStoredSessions),
     conversation: snapshot(readConversation),
     archive: read(readArchive),
     events: read(readEvents),
     outcomes: snapshot(readOutcomes),
+    request: read(readRequest),
+
+    expectWork: quick(expectWork),
+    expectNothing: quick(expectNothing),
+    reopenOutcome: quick(reopenOutcome),
+    claimDecision: quick(claimDecision),
+    settleClaim: quick(settleClaim),
 
     openSession: durable(openSession),
+    closeAbandoned: durable(closeAbandoned),
     seedSession: durable(seedSession),
     eraseSession: durable(eraseSession),
     applyJournal: durable(applyJournal),
     /** The workflow may be told that these entries are stored only after a `flush`. */
     applyJournalQuickly: quick(applyJournal),
     /** Makes every earlier write survive power loss. */
-    flush: () => database.flush().catch(fail),
+    flush: () => health.track(database.flush(), reasonOf),
 
     undelivered: snapshot(readUndelivered),
     markDelivery: durable(markDelivery),

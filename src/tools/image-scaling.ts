@@ -25,7 +25,7 @@ export interface FittedImage {
   changes: string[];
 }
 
-export type ImageOutcome = FittedImage | { problem: string };
+export type ImageOutcome = FittedImage | { problem: string } | { isUnknown: true };
 
 const inPixels = ({ width, height }: Size) => `${width}x${height}`;
 
@@ -37,8 +37,8 @@ function scaled({ width, height }: Size, factor: number): Size {
 export async function fitImage(data: string, limits: ImageLimits): Promise<ImageOutcome> {
   const bytes = Buffer.from(data, 'base64');
   const mimeType = typeOfBytes(bytes);
-  // Nothing else reaches sharp, which would also render an SVG.
-  if (!mimeType) return { problem: 'it is not a PNG, JPEG, GIF, WebP, TIFF or AVIF image' };
+  // Nothing else reaches sharp, which would also render an SVG. Whether a model takes it is for its provider to say.
+  if (!mimeType) return { isUnknown: true };
   const canonical = bytes.toString('base64');
   const original = { mimeType, data: canonical === data ? undefined : canonical, changes: [] };
   if (mimeType === 'application/pdf') return original;

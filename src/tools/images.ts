@@ -112,6 +112,7 @@ async function outcomeFor(source: FileSource, limits: ImageLimits): Promise<Imag
 
 /** What stands in for an image, and what readers are told. Nothing if the image can go as it is. */
 function replacementFor(part: FilePart, outcome: ImageOutcome): { parts: Part[]; notice?: string } | undefined {
+  if ('isUnknown' in outcome) return undefined;
   const name = JSON.stringify(oneLine(part.file.name));
   const note = (sentence: string): Part => ({ type: 'text', text: `[${sentence}]` });
   if ('problem' in outcome) {

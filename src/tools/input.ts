@@ -9,7 +9,7 @@ import type { Tool, ToolContext } from './tool.js';
 /** `parameters` is the input as JSON, and `value` what the schema makes of it. */
 export type Checked = { parameters: Record<string, unknown>; value: unknown } | { error: ToolError };
 
-async function validateInput(tool: Tool, parameters: Record<string, unknown>): Promise<Checked> {
+export async function validateInput(tool: Tool, parameters: Record<string, unknown>): Promise<Checked> {
   try {
     const parsed = await tool.schema.safeParseAsync(structuredClone(parameters));
     return parsed.success

@@ -72,6 +72,8 @@ export interface Tool<Schema extends z.ZodType = z.ZodType, Context = unknown> {
   pinned?: boolean;
   /** @internal The configuration of the agent that this tool runs. */
   subAgent?(): Promise<unknown>;
+  /** @internal It is a workspace tool, which gives whoever drives the agent the files of the user who runs it. */
+  workspace?: true;
 }
 
 /** Returned by a built-in tool to hand the rest of its call to the workflow. */
@@ -124,7 +126,7 @@ const OPTION_NAMES: (keyof Tool)[] = [
 ];
 
 /** The fields that built-in tools set. They are not suggested to users. */
-const INTERNAL_FIELDS: Partial<Tool> = { subAgent: undefined };
+const INTERNAL_FIELDS: Partial<Tool> = { subAgent: undefined, workspace: undefined };
 
 function describe(definition: Tool): ToolSpec {
   const { name, description, schema } = definition;
@@ -133,7 +135,7 @@ function describe(definition: Tool): ToolSpec {
     throw invalid('the name must be 1 to 64 letters, digits, "_" or "-", starting with a letter or "_"');
   }
   // The AI SDK's tools keep their zod schema, or a wrapper around JSON Schema, under that name.
-  if (definition.inputSchema && ['~standard', 'jsonSchema'].some((key) => key in definition.inputSchema!))
+  if (definition.inputSchema && ['safeParse', 'jsonSchema'].some((key) => key in definition.inputSchema!))
     throw invalid('"inputSchema" must be plain JSON Schema. Pass a zod schema as "schema"');
   const unknown =
     unknownOptionProblem({ ...definition, ...INTERNAL_FIELDS }, OPTION_NAMES) ??

@@ -2,7 +2,6 @@ import { fingerprint } from '../core/json.js';
 import type { Decision, PendingApproval } from '../core/protocol.js';
 import type { CallInput } from '../core/steps.js';
 import type { LiveSession } from './live-session.js';
-import { signalWorkflow } from './reply.js';
 import type { CallProgress } from './state.js';
 
 /** Tells readers, and at the root the agent's hook, that a call of this session or of a sub-agent waits. */
@@ -27,28 +26,12 @@ export function retire(session: LiveSession, partId: string, approvalId: string,
 
 /** The id follows from the call's place, so that a crash cannot change one that someone has already seen. */
 export function requestApproval(session: LiveSession, { step, position, call, plan }: CallInput): PendingApproval {
-  const { timeout } = plan.approval!;
+  const { timeout, needsSignature } = plan.approval!;
   const id = `${fingerprint(session.state.incarnation).replace('-', '').slice(0, 10)}-${step}-${position}`;
   const deadline = timeout === undefined ? undefined : new Date(Date.now() + timeout).toISOString();
-  const approval = { id, tool: call.name, input: call.parameters, sessionId: session.ref.id, deadline };
+  const approval = { id, tool: call.name, input: call.parameters, sessionId: session.ref.id, deadline, needsSignature };
   announce(session, plan.partId, approval);
   return approval;
-}
-
-/** Returns false if no call of this session or its sub-agents waits for that id. */
-export function decide(session: LiveSession, id: string, decision: Decision): boolean {
-  const batch = session.state.turn?.batch;
-  for (const [position, progress] of Object.entries(batch?.progress ?? {})) {
-    if (!progress.pending?.some((approval) => approval.id === id)) continue;
-    progress.pending = progress.pending.filter((approval) => approval.id !== id);
-    retire(session, batch!.reply.calls[Number(position)]!.partId, id, decision);
-    if (progress.child) {
-      progress.child.decided.push(id);
-      void signalWorkflow(session, progress.child.id, 'approve', { id, ...decision });
-    } else progress.decision = decision;
-    return true;
-  }
-  return false;
 }
 
 export function withdraw(session: LiveSession, partId: string, progress: CallProgress): void {

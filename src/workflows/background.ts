@@ -2,11 +2,14 @@ import { condition } from '@temporalio/workflow';
 import { SUB_AGENT_SEND_ID } from '../core/protocol.js';
 import type { HookNotice } from '../core/steps.js';
 import { CHECK_IN_MS, type ChildReport } from './children.js';
+import { checkDecisions } from './decisions.js';
 import { dispatch } from './dispatch.js';
 import { display } from './display.js';
 import type { LiveSession } from './live-session.js';
+import { openForNews } from './opening.js';
+import { isReplayingFirstRelease } from './releases.js';
 import { signalWorkflow } from './reply.js';
-import { rolloverOverdue } from './rollover.js';
+import { mayRollOver, rolloverOverdue } from './rollover.js';
 import { abortOperation, cancel } from './signals.js';
 import { enforceTimeBudget } from './time-budget.js';
 import { isPaused, pendingApprovals } from './waits.js';
@@ -16,6 +19,8 @@ export function runBackground(session: LiveSession): Promise<never> {
   return Promise.race([
     runHook(session, 'onResult'),
     runHook(session, 'onApproval'),
+    openForNews(session),
+    checkDecisions(session),
     saveJournal(session),
     expireSends(session),
     enforceTimeBudget(session),
@@ -28,16 +33,19 @@ export function runBackground(session: LiveSession): Promise<never> {
 async function runHook(session: LiveSession, hook: HookNotice['hook']): Promise<never> {
   const { state } = session;
   const next = () => state.notices.find((notice) => notice.hook === hook);
+  const yieldsToRollover = () => mayRollOver(session) && !isReplayingFirstRelease();
   for (;;) {
-    await condition(() => !!next() && !rolloverOverdue());
+    await condition(() => !!next() && !rolloverOverdue() && !yieldsToRollover());
     const notice = next()!;
     const input = { session: session.ref, journal: session.carryJournal(), notice };
+    session.hooksInFlight++;
     const heard = await dispatch(session, 'runHook', input, {
       needs: 'agent',
       summary: hook,
       finishesBeforeMoving: true,
       windDownIf: () => !state.notices.includes(notice),
     });
+    session.hooksInFlight--;
     if (!heard.done && heard.failure) session.refuse(hook, heard.failure.message);
     if (heard.done || heard.failure) state.notices = state.notices.filter((other) => other !== notice);
   }

@@ -1,10 +1,12 @@
 import { condition, scheduleLocalActivity } from '@temporalio/workflow';
 import { errorResult, type ToolError } from '../core/messages.js';
+import { publicMessageOf } from '../core/outcomes.js';
 import type { Outcome } from '../core/protocol.js';
 import { LOCAL_CALL_PREFIX, type CallInput, type CallResult } from '../core/steps.js';
 import type { Stats } from '../core/usage.js';
-import { decide, requestApproval, withdraw } from './approvals.js';
+import { requestApproval, withdraw } from './approvals.js';
 import { awaitChild, linkFor, spawn } from './children.js';
+import { decide, isBeingChecked } from './decisions.js';
 import { dispatch, summarise } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
 import { mayRollOver } from './rollover.js';
@@ -54,7 +56,7 @@ export async function awaitApproval(call: Call): Promise<void> {
     const until = deadline ? Date.parse(deadline) : Date.now() + YEAR_MS;
     const summary = `Waiting for approval: ${describe(input)}`;
     const expired = await reaches(until, summary, call, () => !!progress.decision);
-    if (expired && deadline) decide(session, id, { approved: false, reason: 'Nobody answered before the deadline.' });
+    if (expired && deadline) await denyUnanswered(call, id);
   }
   const { approved, reason } = progress.decision ?? {};
   if (approved === false)
@@ -63,6 +65,16 @@ export async function awaitApproval(call: Call): Promise<void> {
     answerCall(call, {
       error: { type: 'interrupted', message: 'The turn was stopped before this call was approved.' },
     });
+}
+
+/** A decision that was given in time is not beaten by the time that its check takes. */
+async function denyUnanswered({ session, operation }: Call, approvalId: string): Promise<void> {
+  const isInterrupted = () => !!operation.stopping || !!operation.abort || mayRollOver(session);
+  if (isBeingChecked(session, approvalId))
+    await condition(() => !isBeingChecked(session, approvalId) || isInterrupted());
+  if (isBeingChecked(session, approvalId)) return;
+  const decision = { approved: false, reason: 'Nobody answered before the deadline.' };
+  decide(session, { approvalId, decision, at: Date.now() });
 }
 
 /** A stop or a steer ends a sleep early: whoever sent it does not expect to wait days. */
@@ -79,7 +91,8 @@ export async function awaitWaking(call: Call): Promise<void> {
 export function answerWithOutcome(call: Call, { ok, response, error, stopReason, usage }: Outcome): void {
   const content = `${response as string}${stopReason === 'stopped' ? '\n[The sub-agent was stopped before it had finished.]' : ''}`;
   const type = error?.kind === 'abort' ? 'interrupted' : 'sub_agent';
-  answerCall(call, ok ? { content } : { error: { type, message: error.message } }, usage);
+  // The model may repeat its results to anyone. The sub-agent's own events have the whole message.
+  answerCall(call, ok ? { content } : { error: { type, message: publicMessageOf(error) } }, usage);
 }
 
 export async function awaitSubAgent(call: Call): Promise<void> {

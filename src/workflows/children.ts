@@ -12,7 +12,7 @@ import {
 import type { CallInput, Delegation } from '../core/steps.js';
 import { noUsage } from '../core/usage.js';
 import { announce, retire } from './approvals.js';
-import { dispatch, STORE_PATIENCE_MS, summarise } from './dispatch.js';
+import { dispatch, summarise } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
 import { isReplayingFirstRelease } from './releases.js';
 import { signalWorkflow } from './reply.js';
@@ -54,7 +54,8 @@ export function linkFor(session: LiveSession, batch: Batch, position: number): L
     : batch.reply.calls.flatMap((plan, at) => (plan.subAgent || at === position ? at : []));
   const count = Math.min(siblings.length, allowance, LIMITS.callsInFlight);
   if (siblings.indexOf(position) >= count) return `At most ${count} sub-agents can run here at a time.`;
-  return { depth: depth + 1, allowance: Math.floor((allowance - count) / count) };
+  const { isUnverified } = session.state.queue[0]!;
+  return { depth: depth + 1, allowance: Math.floor((allowance - count) / count), isUnverified };
 }
 
 export async function spawn(
@@ -145,7 +146,7 @@ export async function childrenEnded(session: LiveSession, batch: Batch): Promise
     session,
     'tallySubAgents',
     { session: session.ref, ids: late.map(({ id }) => id) },
-    { needs: 'store', summary: 'Count what the sub-agents spent', giveUpAfter: STORE_PATIENCE_MS },
+    { needs: 'store', summary: 'Count what the sub-agents spent', giveUpAfter: 'stalled' },
   );
   const error: Failure = { kind: 'abort', code: 'cancelled', message: 'The sub-agent was cancelled while it ran.' };
   for (const [index, child] of late.entries())

@@ -8,12 +8,19 @@ import {
   type ActivityOptions,
 } from '@temporalio/workflow';
 import { machineQueueOf, storeQueueOf, type Failure } from '../core/protocol.js';
-import type { ActivityInput, ActivityName, ActivityOutput } from '../core/steps.js';
+import {
+  activityKeyOf,
+  type ActivityInput,
+  type ActivityName,
+  type ActivityOutput,
+  type FailureDetails,
+} from '../core/steps.js';
 import { escapeMarkdown, oneLine } from '../core/text.js';
-import { isStats, type Stats } from '../core/usage.js';
+import type { Stats } from '../core/usage.js';
 import { UNDECODABLE } from './converter.js';
 import type { LiveSession } from './live-session.js';
 import { rolloverOverdue } from './rollover.js';
+import { endActivity } from './stalls.js';
 
 export interface DispatchOptions extends Pick<ActivityOptions, 'heartbeatTimeout' | 'startToCloseTimeout'> {
   summary: string;
@@ -21,8 +28,8 @@ export interface DispatchOptions extends Pick<ActivityOptions, 'heartbeatTimeout
   needs: 'machine' | 'agent' | 'store';
   /** Stops waiting at once. */
   abandonIf?: () => boolean;
-  /** Stops waiting after this many milliseconds. */
-  giveUpAfter?: number;
+  /** Stops waiting after this many milliseconds, or as soon as the activity has `stalled`. */
+  giveUpAfter?: number | 'stalled';
   /** Lets a running attempt finish, and starts no other. */
   windDownIf?: () => boolean;
   /** When the session moves, a running attempt is waited for as long as its old host is alive. */
@@ -34,9 +41,6 @@ export type Dispatched<T> = { done: true; value: T } | { done: false; failure?: 
 
 /** Attempts are unlimited here because Temporal counts a lost worker as one. Activities set their own limits. */
 const RETRY = { initialInterval: '100ms', backoffCoefficient: 1.5, maximumInterval: '5s' } as const;
-
-/** How long the end of a cancelled turn waits for the store. */
-export const STORE_PATIENCE_MS = 5000;
 
 export const summarise = (text: string): string => escapeMarkdown(oneLine(text, 120));
 
@@ -52,8 +56,12 @@ function queueFor({ state }: LiveSession, needs: DispatchOptions['needs']): stri
 function endingOf(error: unknown): { failure?: Failure; usage?: Stats } {
   const cause = error instanceof ActivityFailure ? error.cause : undefined;
   if (!(cause instanceof ApplicationFailure && cause.nonRetryable)) return {};
-  const failure: Failure = { kind: 'model', code: cause.type ?? 'error', message: cause.message };
-  return { failure, usage: cause.details?.find(isStats) };
+  const { usage, status } = (cause.details?.[0] ?? {}) as Partial<FailureDetails>;
+  const code = cause.type ?? 'error';
+  return {
+    failure: { kind: 'model', code, message: cause.message, ...(code === 'invalid_request' && { status }) },
+    usage,
+  };
 }
 
 /** Runs one activity. It is left if the session moves to another host meanwhile, so that the caller repeats it there. */
@@ -83,16 +91,22 @@ export async function dispatch<Name extends ActivityName>(
       (error: unknown) => (result = { done: false, ...endingOf(error) }),
     );
 
+  const key = activityKeyOf(name, input);
   const hasMoved = () => queueFor(session, needs) !== taskQueue;
+  const givesUp = () => giveUpAfter === 'stalled' && !!session.activities.get(key);
   const isOver = () => !!result || !!abandonIf?.() || (hasMoved() && !finishesBeforeMoving) || rolloverOverdue();
-  const isUnwanted = () => isOver() || hasMoved() || !!windDownIf?.();
-  const inTime = await (giveUpAfter ? condition(isUnwanted, giveUpAfter) : condition(isUnwanted).then(() => true));
+  const isUnwanted = () => isOver() || hasMoved() || !!windDownIf?.() || givesUp();
+  session.activities.set(key, undefined);
+  const isLate =
+    (await (typeof giveUpAfter === 'number' ? condition(isUnwanted, giveUpAfter) : condition(isUnwanted))) === false;
+  const gaveUp = !result && (isLate || givesUp());
   if (!result) scope.cancel();
-  if (!inTime) return { done: false, gaveUp: true };
-  if (!isOver()) await condition(isOver);
+  if (!gaveUp && !isOver()) await condition(isOver);
+  endActivity(session, key);
 
+  if (gaveUp) return { done: false, gaveUp };
   if (!result?.done) return result ?? { done: false };
   if ((result.value as unknown) === UNDECODABLE) throw new Error(`The result of ${name} is missing from the store`);
-  if ('journal' in input) session.acknowledge(input.journal.seq);
+  if ('journal' in input && input.journal) session.acknowledge(input.journal.seq);
   return result;
 }

@@ -27,19 +27,16 @@ function lastSaid(messages: Message[], role: 'user' | 'assistant'): string | und
 }
 
 function describe(session: LiveSession): string {
-  const { identity, facts, turn, queue, usage, refused, link } = session.state;
+  const { identity, facts, turn, usage, refused, link, last } = session.state;
   const batch = turn?.batch;
   const calls = batch ? toolCallsOf(batch.reply.message).filter((_, position) => !batch.results[position]) : [];
   const step = turn && `step ${turn.stepsTaken + (batch ? 0 : 1)}`;
   const asked = lastSaid(session.messages, 'user');
   const answered = turn?.lastText || (turn ? undefined : lastSaid(session.messages, 'assistant'));
-  const failure = turn ? undefined : session.findOutcome(session.state.lastSendId)?.outcome.error;
+  const failure = turn ? undefined : last?.error;
   const approvals = pendingApprovals(batch);
   const lines: [string, string | false | undefined][] = [
-    [
-      'State',
-      [STATE_WORDS[session.stateName], step, `${Math.max(0, queue.length - 1)} queued`].filter(Boolean).join(' · '),
-    ],
+    ['State', [STATE_WORDS[session.stateName], step, `${session.queued} queued`].filter(Boolean).join(' · ')],
     ...approvals
       .slice(0, LISTED)
       .map(({ id, tool, input }): [string, string] => [
@@ -56,7 +53,8 @@ function describe(session: LiveSession): string {
     ],
     ['User', asked && quote(asked)],
     ['Agent', answered && quote(answered)],
-    ['Last turn failed', failure && quote(failure.message)],
+    ['Stalled', session.stalled && quote(session.stalled.reason)],
+    ['Last turn failed', failure && `${quote(failure.message)}: the signal \`retry\` carries it on`],
     ['Usage', escapeMarkdown(`${formatUsage(usage)}${facts.model ? ` · ${oneLine(facts.model)}` : ''}`)],
     ['Sub-agent of', link && quote(identity.parent!)],
     ['Last refused', refused.length > 0 && quote(`${refused.at(-1)!.input}: ${refused.at(-1)!.reason}`)],

@@ -8,7 +8,8 @@ import {
   type SessionRef,
 } from '../core/journal.js';
 import { textOf, type Message } from '../core/messages.js';
-import type { Failure, Outcome, OutcomeRecord, SessionStateName } from '../core/protocol.js';
+import { lastTurnOf } from '../core/outcomes.js';
+import type { Failure, Outcome, OutcomeRecord, SessionStateName, Stall } from '../core/protocol.js';
 import { oneLine } from '../core/text.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
 import { fitOutcome, sizeOf } from './answers.js';
@@ -21,6 +22,9 @@ const RECENT_OUTCOME_CHARACTERS = 2 * 1024 * 1024;
 const RECENT_REFUSALS = 10;
 const LISTED_APPROVAL_CHARACTERS = 16 * 1024;
 
+/** An operation, or as much of one as a signal gave that never joined the queue. */
+type Settling = Pick<Operation, 'id'> & Partial<Operation>;
+
 /** The session as one run holds it. Every change that the store must learn of goes through here, into the journal. */
 export class LiveSession {
   readonly state: SessionState;
@@ -30,6 +34,9 @@ export class LiveSession {
   /** Signals to other workflows, and starts of children, that are on their way. */
   messagesInFlight = 0;
   callsInFlight = 0;
+  hooksInFlight = 0;
+  /** The activities under way, by their keys, each with the reason why it cannot go on if it cannot. */
+  readonly activities = new Map<string, Stall | undefined>();
   /** Temporal tells this run when one of these ends. */
   readonly childrenStarted = new WeakSet<Child>();
   closed = false;
@@ -58,13 +65,22 @@ export class LiveSession {
     return this.closed ? 'closed' : 'idle';
   }
 
+  get stalled(): Stall | undefined {
+    return [...this.activities.values()].find(Boolean);
+  }
+
+  /** Operations that wait behind the active one. */
+  get queued(): number {
+    return Math.max(0, this.state.queue.length - 1);
+  }
+
   get hasUncarriedEntries(): boolean {
     return this.state.seq > this.#carriedSeq;
   }
 
   /** The journal, for an activity that is about to be scheduled. Call `acknowledge` if it succeeds. */
   carryJournal(): Journal {
-    const { seq, journal, usage, workedMs, turn } = this.state;
+    const { seq, journal, usage, workedMs, turn, host } = this.state;
     this.#carriedSeq = seq;
     const runStartedAt = workflowInfo().runStartTime.getTime();
     return {
@@ -72,6 +88,9 @@ export class LiveSession {
       entries: [...journal],
       state: this.stateName,
       pendingApprovals: pendingApprovals(turn?.batch, LISTED_APPROVAL_CHARACTERS),
+      queued: this.queued,
+      stalled: this.stalled,
+      host,
       usage,
       workedMs,
       runStartedAt,
@@ -86,6 +105,11 @@ export class LiveSession {
   record(entry: JournalEntry): void {
     this.state.seq++;
     this.state.journal.push(entry);
+  }
+
+  /** Has the session's state written to the store, though there is no other news. */
+  requestSave(): void {
+    this.record({ type: 'events', events: [] });
   }
 
   emit(...events: TurnEventBody[]): void {
@@ -125,19 +149,34 @@ export class LiveSession {
     return this.state.recentOutcomes.find((record) => record.id === id);
   }
 
+  forgetOutcome(id: string): void {
+    this.state.recentOutcomes = this.state.recentOutcomes.filter((record) => record.id !== id);
+  }
+
   /** Takes an operation off the queue, if it is on it, and records how it ended. */
-  settle(operation: Pick<Operation, 'id' | 'fingerprint' | 'replyTo'>, outcome: Outcome): void {
-    const { id, fingerprint } = operation;
+  settle(operation: Settling, outcome: Outcome): void {
+    const { id, fingerprint, request } = operation;
     const last = this.messages.at(-1);
     const quotes = outcome.ok && last?.role === 'assistant' && outcome.response === textOf(last.content);
     const stored = quotes ? { outcome: { ...outcome, response: '' }, quotesLastMessage: true as const } : { outcome };
-    this.record({ type: 'outcome', id, fingerprint, ...stored });
+    const isLast = operation === this.state.queue[0] && operation.type === 'send';
+    if (isLast) this.state.last = lastTurnOf(id, outcome);
+    const unsent = isLast && outcome.error?.kind === 'model' && request?.message ? request : undefined;
+    this.record({ type: 'outcome', id, fingerprint, ...stored, isLast, isRetry: !!operation.retry, request: unsent });
     this.remember(operation, { id, fingerprint, outcome });
   }
 
-  reject(operation: Pick<Operation, 'id' | 'fingerprint' | 'replyTo'>, error: Failure): void {
+  reject(operation: Settling, error: Failure): void {
     const stopReason = error.kind === 'abort' ? 'cancelled' : undefined;
     this.settle(operation, { ok: false, error, stopReason, usage: noUsage() });
+  }
+
+  /** Answers an operation with the outcome that its id has already. */
+  replay(operation: Settling, known: OutcomeRecord): void {
+    // Whoever asked for a retry waits for the store to hear from us.
+    if (operation.retry) this.record({ type: 'outcome', ...known, outcome: fitOutcome(known.outcome) });
+    this.remember({ id: operation.id }, known);
+    sendReplies(this, operation.replyTo ?? [], known.id, { ...fitOutcome(known.outcome), replayed: true });
   }
 
   /** As `settle`, for an outcome that the store has already. */
@@ -145,6 +184,7 @@ export class LiveSession {
     const { state } = this;
     state.queue = state.queue.filter(({ id }) => id !== operation.id);
     const outcome = fitOutcome(record.outcome);
+    this.forgetOutcome(record.id);
     state.recentOutcomes.push({ ...record, outcome });
     if (record.fingerprint) state.lastSendId = record.id;
     this.#forgetOldOutcomes();
@@ -152,12 +192,13 @@ export class LiveSession {
   }
 
   /** Refuses a send. If its id belongs to another operation, that one's outcome stands. */
-  turnAway(operation: Pick<Operation, 'id' | 'fingerprint' | 'replyTo'>, message: string): void {
+  turnAway(operation: Settling, message: string): void {
     const { id, replyTo = [] } = operation;
     const error: Failure = { kind: 'model', code: 'refused', message };
     const isTaken = this.findOutcome(id) ?? this.state.queue.some((queued) => queued.id === id && queued !== operation);
     if (isTaken) sendReplies(this, replyTo, id, { ok: false, error, usage: noUsage() });
-    else this.reject(operation, error);
+    // A copy, which is not the head of the queue: a send that is refused is not the session's last turn.
+    else this.reject({ ...operation }, error);
     this.refuse('send', message);
   }
 

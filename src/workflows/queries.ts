@@ -28,13 +28,14 @@ function snapshot(session: LiveSession, input: unknown): SnapshotPage {
 }
 
 function status(session: LiveSession): SessionStatus {
-  const { queue, usage, refused, turn } = session.state;
-  const queued = Math.max(0, queue.length - 1);
+  const { usage, refused, turn, last } = session.state;
   return {
     state: session.stateName,
-    queued,
+    queued: session.queued,
     pendingApprovals: pendingApprovals(turn?.batch, LIMITS.inlineAnswer),
     usage,
+    last,
+    stalled: session.stalled,
     ...(refused.length > 0 && { refused }),
   };
 }
@@ -46,7 +47,10 @@ function outcome(session: LiveSession, input: unknown) {
 
 function operations({ state }: LiveSession): OperationList {
   return {
-    pending: state.queue.map(({ id, type, fingerprint }) => ({ id, type, fingerprint })),
+    pending: [
+      ...state.queue.map(({ id, type, fingerprint }) => ({ id, type, fingerprint })),
+      ...(state.decisions ?? []).flatMap(({ ack }) => (ack ? { id: ack, type: 'approve' as const } : [])),
+    ],
     host: state.host,
     finished: state.recentOutcomes.map(({ id }) => id),
   };
@@ -54,7 +58,7 @@ function operations({ state }: LiveSession): OperationList {
 
 const QUERIES: Record<string, [(session: LiveSession, input: unknown) => object | undefined, description: string]> = {
   snapshot: [snapshot, 'The conversation as of the last complete step. Optional: { "from": 0, "to": 10 }.'],
-  status: [status, 'What the session is doing, its queue, its usage and what it has refused.'],
+  status: [status, 'What the session is doing, its queue, its usage, how its last send ended and why it is stalled.'],
   outcome: [outcome, 'The result of an operation by its id, or null. With no argument: the last send.'],
   operations: [operations, 'The ids of unfinished and recently finished operations.'],
 };

@@ -1,8 +1,10 @@
 import { makeContinueAsNewFunc, workflowInfo } from '@temporalio/workflow';
 import { isRecord } from '../core/json.js';
 import type { Message } from '../core/messages.js';
+import { lastTurnOf } from '../core/outcomes.js';
 import { sizeOf } from './answers.js';
 import { LiveSession } from './live-session.js';
+import { isReplayingFirstRelease } from './releases.js';
 import { STATE_VERSION, type SessionState } from './state.js';
 
 // Far below Temporal's limits, because a new worker must replay the whole run before a crashed turn carries on.
@@ -10,13 +12,17 @@ const MAX_EVENTS = 1500;
 const MAX_BYTES = 8 * 1024 * 1024;
 const PAGE_CHARACTERS = 256 * 1024;
 
-/** Between activities, a run this long continues as new. */
-export function rolloverDue({ weight }: LiveSession): boolean {
+function isTooLong({ weight }: LiveSession): boolean {
   // A rollover copies the conversation, so a large one waits for proportionally more.
   if (weight.added > Math.max(MAX_BYTES, weight.inherited / 2)) return true;
   const { historyLength, historySize, continueAsNewSuggested } = workflowInfo();
   // The server's suggestion counts only once this run has done something, or a low threshold would spin.
   return historyLength > MAX_EVENTS || historySize > MAX_BYTES || (continueAsNewSuggested && historyLength > 20);
+}
+
+/** Between activities, a long run continues as new. Not under a running hook, which the next run would call again. */
+export function rolloverDue(session: LiveSession): boolean {
+  return isTooLong(session) && (!session.hooksInFlight || rolloverOverdue() || isReplayingFirstRelease());
 }
 
 /** Signals can pile up while one activity runs. A run this long leaves the activity, and the next run repeats it. */
@@ -68,6 +74,9 @@ export function restore(start: unknown, pages: unknown[]): LiveSession | undefin
   if (!state || !pages.every(Array.isArray)) throw new Error("This session's state is missing from the store");
   if (state.version !== STATE_VERSION) throw new Error('This session needs a newer version of Longhaul');
   const session = new LiveSession(state, (pages as Message[][]).flat());
+  // The state of release 0.1.0 has only the outcome.
+  const lastSend = session.findOutcome(state.lastSendId);
+  state.last ??= lastSend && lastTurnOf(lastSend.id, lastSend.outcome);
   session.weight.inherited = (start as { weight: number }).weight;
   return session;
 }

@@ -1,17 +1,10 @@
-import {
-  ApplicationFailure,
-  CancellationScope,
-  condition,
-  scheduleLocalActivity,
-  upsertMemo,
-  workflowInfo,
-} from '@temporalio/workflow';
-import { STORE_MEMO, type Outcome } from '../core/protocol.js';
+import { ApplicationFailure, CancellationScope, condition, scheduleLocalActivity } from '@temporalio/workflow';
+import type { Outcome } from '../core/protocol.js';
 import { noUsage } from '../core/usage.js';
 import { owesReport, runBackground } from './background.js';
 import { inline } from './converter.js';
-import { dispatch } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
+import { mustOpen, open } from './opening.js';
 import { handleQueries } from './queries.js';
 import { restore, rollOver, rolloverDue } from './rollover.js';
 import { cancel, clear, handleSignals } from './signals.js';
@@ -51,36 +44,19 @@ async function run(session: LiveSession): Promise<void> {
     session.closed &&= !operation;
     if (rolloverDue(session)) {
       await condition(() => !session.messagesInFlight);
+      // The next run knows of no stall until its own activities report one.
+      if (session.stalled) session.requestSave();
       stopClock(session);
       await rollOver(session);
-    } else if (!state.opened) await open(session);
+    } else if (mustOpen(session)) await open(session);
     else if (operation) await perform(session, operation);
     else if (!mayClose()) await condition(() => state.queue.length > 0 || mayClose() || rolloverDue(session));
     else if (!session.closed) {
       session.closed = true;
-      session.record({ type: 'events', events: [] });
+      session.requestSave();
     } else if (isSettled()) return;
     else await condition(() => isSettled() || state.queue.length > 0 || rolloverDue(session));
   }
-}
-
-/** Registers the session in the store, and takes back whatever an earlier workflow of the same id left there. */
-async function open(session: LiveSession): Promise<void> {
-  const { state } = session;
-  const input = { session: session.ref, startedAt: workflowInfo().startTime.getTime() };
-  const opening = await dispatch(session, 'openSession', input, {
-    needs: 'agent',
-    summary: 'Load the agent and any earlier conversation',
-  });
-  if (!opening.done) {
-    if (opening.failure) throw ApplicationFailure.nonRetryable(opening.failure.message, opening.failure.code);
-    return;
-  }
-  const { messages, revived, problem, storeId, ...stored } = opening.value;
-  upsertMemo({ [STORE_MEMO]: storeId });
-  Object.assign(state, stored, { opened: true, hasOlderOutcomes: revived });
-  session.messages = messages;
-  if (problem && !state.problem) session.refuse('start', (state.problem = problem));
 }
 
 async function perform(session: LiveSession, operation: Operation): Promise<void> {

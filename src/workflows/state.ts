@@ -2,9 +2,11 @@ import { workflowInfo } from '@temporalio/workflow';
 import type { CompactionTrigger } from '../core/compaction.js';
 import type { JournalEntry, SessionIdentity, Trial } from '../core/journal.js';
 import type { Json } from '../core/json.js';
+import type { Owner } from '../core/owner.js';
 import type {
   Decision,
   Failure,
+  LastTurn,
   Outcome,
   OutcomeRecord,
   PendingApproval,
@@ -28,6 +30,17 @@ export interface Operation {
   replyTo?: ReplyTarget[];
   /** The caller chose the id, so an earlier send may have had it. */
   mayRepeat?: boolean;
+  /** Whose session the sender takes it to be, if the store could not tell them. */
+  owner?: Owner;
+  /** It is not known to come from a process that can read the store. */
+  isUnverified?: boolean;
+  /**
+   * It asks again for a send that failed: by repeating that send, by naming it, or as whichever was `last`.
+   * It is `granted` once that has been checked.
+   */
+  retry?: 'repeated' | 'named' | 'last' | 'granted';
+  /** For a retry of a turn that had begun: what that turn had spent. */
+  spentBefore?: Stats;
   deadline?: number;
   /** The active turn takes this message at its next step, if it has one. */
   steers?: boolean;
@@ -41,6 +54,8 @@ export type Ending = { stopReason?: StopReason } & ({ response: Json } | { error
 export interface Link {
   depth: number;
   allowance: number;
+  /** As for the send whose turn started it. */
+  isUnverified?: boolean;
 }
 
 export interface Child {
@@ -61,6 +76,17 @@ export interface CallProgress {
   decision?: Decision;
   wakeAt?: number;
   child?: Child;
+}
+
+/** A decision that counts only once an activity has checked it. */
+export interface ProposedDecision {
+  approvalId: string;
+  decision: Decision;
+  /** When it was given. */
+  at: number;
+  signature?: string;
+  /** The id of the outcome that says what came of it. */
+  ack?: string;
 }
 
 export interface Batch {
@@ -108,7 +134,11 @@ export interface SessionState {
   compactionPause?: { failures: number; untilStep: number };
   /** What hooks have not yet heard of. */
   notices: HookNotice[];
+  /** In the order in which they came. */
+  decisions?: ProposedDecision[];
   opened: boolean;
+  /** It was opened without its agent, which must load before a turn can run. */
+  awaitsAgent?: boolean;
   /** Why this session can run no turn. */
   problem?: string;
   closeWhenIdle: boolean;
@@ -126,6 +156,7 @@ export interface SessionState {
   /** Some outcomes are only in the store, so an id that is not among the recent ones may still be taken. */
   hasOlderOutcomes: boolean;
   lastSendId?: string;
+  last?: LastTurn;
   refused: NonNullable<SessionStatus['refused']>;
 }
 

@@ -1,7 +1,7 @@
 import { textOf, type UserMessage } from '../core/messages.js';
 import { withOutputInstruction } from '../core/output.js';
 import type { Outcome } from '../core/protocol.js';
-import type { ModelReply } from '../core/steps.js';
+import type { ModelReply, Remains } from '../core/steps.js';
 import { noUsage } from '../core/usage.js';
 import { admit } from './admission.js';
 import { answerInterrupted, answerRest, commitBatch, fatalFailureOf, runCalls } from './batch.js';
@@ -10,9 +10,13 @@ import { compact, endTrial, isCompactionPaused } from './compaction.js';
 import { dispatch } from './dispatch.js';
 import { earlyEnding, endingOf, outOfSteps } from './endings.js';
 import type { LiveSession } from './live-session.js';
+import { isReplayingFirstRelease } from './releases.js';
 import type { Batch, Ending, Operation, TurnState } from './state.js';
 import { streamInput, streamOptions } from './streams.js';
 import { OUT_OF_TIME, timeLeft } from './time-budget.js';
+
+/** How long the end of a cancelled turn waits for the agent's context store. */
+const CONTEXT_STORE_PATIENCE_MS = 2000;
 
 /** Moves the active operation on by at most one round of activities. The state alone says what is next. */
 export async function advance(session: LiveSession, operation: Operation): Promise<void> {
@@ -29,8 +33,11 @@ export async function advance(session: LiveSession, operation: Operation): Promi
 }
 
 async function begin(session: LiveSession, operation: Operation): Promise<void> {
-  const { id, request = {}, fingerprint } = operation;
   if (!(await admit(session, operation))) return;
+  const { id, request = {}, fingerprint, spentBefore } = operation;
+  const { options, schema, timeout, seal } = request;
+  const hasSettings = schema || timeout || Object.keys(options ?? {}).length > 0;
+  const kept = hasSettings ? { options, schema, timeout, seal } : undefined;
   const content =
     request.message && request.schema ? withOutputInstruction(request.message, request.schema) : request.message;
   const at = Date.now();
@@ -38,7 +45,7 @@ async function begin(session: LiveSession, operation: Operation): Promise<void> 
     ? { role: 'user', id: `${id}.user`, content, metadata: request.metadata }
     : undefined;
   if (message) session.append(message);
-  session.record({ type: 'turn', turnId: id, at, fingerprint, message });
+  session.record({ type: 'turn', turnId: id, at, fingerprint, message, request: kept, isRetry: !!operation.retry });
   operation.request = { ...request, message: undefined, metadata: undefined };
   operation.steers = undefined;
   const compaction = operation.type === 'compact' ? 'manual' : undefined;
@@ -46,7 +53,7 @@ async function begin(session: LiveSession, operation: Operation): Promise<void> 
     startedAt: at,
     stepsTaken: 0,
     workedMs: 0,
-    usage: noUsage(),
+    usage: spentBefore ?? noUsage(),
     lastText: '',
     compacted: [],
     compaction,
@@ -56,6 +63,7 @@ async function begin(session: LiveSession, operation: Operation): Promise<void> 
 async function takeSteer(session: LiveSession, operation: Operation, steer: Operation): Promise<void> {
   if (!(await admit(session, steer))) return;
   const message: UserMessage = { role: 'user', id: `${steer.id}.user`, content: steer.request!.message! };
+  operation.isUnverified ||= steer.isUnverified;
   session.append(message);
   session.record({ type: 'steer', message });
   session.settle(steer, { ok: true, response: { joined: operation.id }, usage: noUsage() });
@@ -65,11 +73,12 @@ async function askModel(session: LiveSession, operation: Operation, turn: TurnSt
   if (timeLeft(session) <= 0) return void (operation.abort = OUT_OF_TIME);
   const { stepsTaken, compacted, trial, isSummaryRefused } = turn;
   const compaction = { compacted, trial, isSummaryRefused, isCompactionPaused: isCompactionPaused(session) };
-  const { options, schema } = operation.request!;
+  const { options, schema, signature } = operation.request!;
+  const unverified = operation.isUnverified && !stepsTaken ? { signature } : undefined;
   const asked = await dispatch(
     session,
     'modelStep',
-    { ...streamInput(session, operation), ...compaction, stepsTaken, options, schema },
+    { ...streamInput(session, operation), ...compaction, stepsTaken, options, schema, unverified },
     streamOptions(operation, `Step ${stepsTaken + 1}: ${session.state.facts.model ?? 'model'}`),
   );
   if (!asked.done && !asked.failure) return;
@@ -84,6 +93,7 @@ async function askModel(session: LiveSession, operation: Operation, turn: TurnSt
 
 function takeReply(session: LiveSession, operation: Operation, turn: TurnState, reply: ModelReply): void {
   const { message, calls } = reply;
+  if (reply.isVerified) operation.isUnverified = false;
   session.state.facts = reply.facts;
   session.state.identity.machine ??= reply.machine;
   turn.stepsTaken++;
@@ -121,10 +131,10 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
       session,
       'interruptStep',
       { ...input, journal: session.carryJournal() },
-      { needs: 'store', summary: 'Interrupt the step' },
+      { needs: 'store', summary: 'Interrupt the step', giveUpAfter: 'stalled' },
     );
-    if (!asked.done) return;
-    const { content, calls, billed } = asked.value;
+    if (!asked.done && !asked.gaveUp) return;
+    const { content, calls, billed } = asked.done ? asked.value : unknownRemains(batch);
     // The batch's reply is counted already.
     session.spend(batch ? billed?.calls : billed?.model);
     endTrial(session, turn, content.length > 0);
@@ -142,16 +152,35 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
   turn.ending ??= earlyEnding(operation, turn);
 }
 
-async function end(session: LiveSession, operation: Operation, turn: TurnState, ending: Ending): Promise<void> {
-  const listeners = (operation.type === 'send' && session.state.facts.listeners) || [];
-  if (listeners.includes('contextStore')) {
-    const input = { session: session.ref, journal: session.carryJournal() };
-    const updated = await dispatch(session, 'updateContextStore', input, {
+/** Without the store, any call that was not waiting for approval may have started. */
+function unknownRemains(batch: Batch | undefined): Remains {
+  const plans = [...(batch?.reply.calls.entries() ?? [])];
+  const started = plans.filter(
+    ([position, { approval }]) => !approval || batch!.progress[position]?.decision?.approved,
+  );
+  return { content: [], calls: Object.fromEntries(started.map(([position]) => [position, null])) };
+}
+
+/** Returns false if it is to be tried again. A context store that is left behind catches up at the next step. */
+async function updateContextStore(session: LiveSession, operation: Operation): Promise<boolean> {
+  const isAborted = () => !!operation.abort && !isReplayingFirstRelease();
+  const wasAborted = isAborted();
+  const updated = await dispatch(
+    session,
+    'updateContextStore',
+    { session: session.ref, journal: session.carryJournal() },
+    {
       needs: 'agent',
       summary: 'Update the context store',
-    });
-    if (!updated.done && !updated.failure) return;
-  }
+      ...(wasAborted ? { giveUpAfter: CONTEXT_STORE_PATIENCE_MS } : { abandonIf: isAborted }),
+    },
+  );
+  return updated.done || !!updated.failure || !!updated.gaveUp || (!wasAborted && isAborted());
+}
+
+async function end(session: LiveSession, operation: Operation, turn: TurnState, ending: Ending): Promise<void> {
+  const listeners = (operation.type === 'send' && session.state.facts.listeners) || [];
+  if (listeners.includes('contextStore') && !(await updateContextStore(session, operation))) return;
   const { usage, startedAt } = turn;
   const outcome: Outcome = 'error' in ending ? { ok: false, ...ending, usage } : { ok: true, ...ending, usage };
   const { error } = outcome;

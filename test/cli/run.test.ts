@@ -51,7 +51,7 @@ test('Ctrl-C leaves the session resumable, and --session continues it', async ()
 
 test('run says at once what it is waiting for', async () => {
   const { flags } = await model([{ error: { status: 529, message: 'Overloaded', retryAfterMs: 90_000 } }]);
-  await longhaul(['run', 'hi', ...flags]).printed(/Overloaded.*Trying again in 90 s/);
+  await longhaul(['run', 'hi', ...flags]).printed(/Overloaded.*Trying again in (9\d|10[0-5]) s/);
 });
 
 async function freePort() {

@@ -68,6 +68,7 @@ test("two tenants never see each other's context, tools or MCP connection", asyn
   const shared = new MCP({
     transport: 'stdio',
     name: 'e',
+    shared: true,
     command: process.execPath,
     args: ['node_modules/@modelcontextprotocol/server-everything/dist/index.js', 'stdio'],
   });

@@ -12,7 +12,7 @@ const gated = () =>
 test('the gateway steers, approves, forks and schedules, and a customer may do only what authorize allows', async () => {
   const { client, session } = await fleet({ a: gated() });
   const remote = session('a');
-  const authorize = ({ sessionId, action }) => sessionId === remote.sessionId && action !== 'approve';
+  const authorize = ({ sessionId, action }) => sessionId?.startsWith(remote.sessionId) && action !== 'approve';
   const gateway = createGateway({ client, token: 'operator-token', authorize });
   const post = (path, body, token?, method = 'POST') =>
     gateway(
@@ -34,9 +34,10 @@ test('the gateway steers, approves, forks and schedules, and a customer may do o
     [`${own}/approve`, decision, 'operator-token'],
     [`${own}/fork`, { sessionId: 'someone-else' }],
     [`${own}/fork`, { at: 1 }],
+    [`${own}/fork`, { at: 1, sessionId: `${remote.sessionId}-copy` }],
   ])
     statuses.push((await post(path, body, token)).status);
-  expect(statuses).toEqual([200, 403, 200, 404, 403, 200]);
+  expect(statuses).toEqual([200, 403, 200, 404, 403, 403, 200]);
   expect((await final).response).toMatch(/paid.*by HTTP/);
 
   const [path, schedule] = [`schedules/${randomUUID()}`, { agent: 'a', message: 'go', cron: '0 9 1 1 *' }];

@@ -1,6 +1,6 @@
 import { createAgentTool, MCP } from 'longhaul';
-import { expect, test } from 'vitest';
-import { call, fleet, scriptedConfig, until } from '../support/harness.js';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { call, fleet, gate, scriptedConfig, simpleTool, until } from '../support/harness.js';
 import { faultyServer, says } from './servers.js';
 
 /** A server whose tool tells which connection called it. */
@@ -51,3 +51,32 @@ test('a connection that only listed tools is closed after the turn, and opened a
   expect(count('initialize')).toBe(1);
   expect(await ask(chat)).toMatch(/^[\da-f-]{36}$/);
 });
+
+test(
+  'a connection is closed with its session or sub-agent, or when long idle, and never in mid-turn',
+  { tags: ['slow'] },
+  async () => {
+    const { mcps, count } = await whoServer();
+    const held = gate();
+    const helper = createAgentTool({ name: 'helper', description: 'Helps', agent: scriptedConfig(obey, { mcps }) });
+    const { session } = await fleet({
+      desk: scriptedConfig(obey, { mcps, tools: [helper, simpleTool('hold', held.pass)] }),
+    });
+    const [busy, idle, closed, deleted] = Array.from({ length: 4 }, () => session('desk'));
+    const [connection] = await Promise.all([busy, idle, closed, deleted].map((remote) => ask(remote)));
+    await ask(idle, 'helper');
+    await Promise.all([closed.close(), deleted.delete()]);
+    await until(() => count('DELETE') === 3);
+
+    const holding = ask(busy, 'hold');
+    await held.reached;
+    const now = Date.now;
+    const clock = vi.spyOn(Date, 'now').mockImplementation(() => now() + 31 * 60_000);
+    onTestFinished(() => clock.mockRestore());
+    await until(() => count('DELETE') === 4);
+    clock.mockRestore();
+    held.open();
+    await holding;
+    expect([await ask(busy), count('DELETE')]).toEqual([connection, 4]);
+  },
+);

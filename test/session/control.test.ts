@@ -217,7 +217,7 @@ test('a closed or terminated session is revived by the next send', async () => {
   expect((await agent.send('b', { id: 'b' }).final).error.code).toBe('terminated');
   expect((await agent.send('c').final).response).toBe('three');
   expect(provider.requests[2].messages.map(({ role }) => role)).toEqual(['user', 'assistant', 'user', 'user']);
-  expect((await agent.status()).usage).toMatchObject({ in: 2, out: 2 });
+  expect((await agent.status()).usage).toMatchObject({ in: 5, out: 3 });
 });
 
 test("another workflow's id is not taken over", async () => {

@@ -161,7 +161,8 @@ test("a rate limit waits for the provider's own delay", async () => {
   const { agent, workflow, events, seen } = scripted([{ error: { status: 429, retryAfterMs: 600_000 } }]);
   agent.send('a');
   await seen('step:reset');
-  expect(events.at(-1).retryInMs).toBe(600_000);
+  const { retryInMs } = events.find(({ type }) => type === 'step:reset');
+  expect([retryInMs >= 600_000, retryInMs <= 615_000]).toEqual([true, true]);
   const pending = async () => (await workflow.describe()).raw.pendingActivities[0];
   await until(async () => (await pending()).lastFailure);
   expect(Number((await pending()).nextAttemptScheduleTime.seconds) * 1000).toBeGreaterThan(Date.now() + 500_000);

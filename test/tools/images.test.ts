@@ -112,7 +112,7 @@ test('a photo that was taken sideways is sent upright', async () => {
   expect([pixels[79 * 3]! > 200, pixels.at(-1)! < 50]).toEqual([true, true]);
 });
 
-test('what is corrupt, is no image or would unpack to gigabytes becomes a note', async () => {
+test('what is corrupt or would unpack to gigabytes becomes a note', async () => {
   const whole = await Promise.all(
     (['png', 'jpeg', 'webp', 'gif'] as const).map((to) => noise(99, 99)[to]().toBuffer()),
   );
@@ -125,13 +125,16 @@ test('what is corrupt, is no image or would unpack to gigabytes becomes a note',
     ...whole.map((bytes): [Buffer, string] => [bytes.subarray(0, bytes.length * 0.8), 'it is corrupt']),
     [garbled, 'it is corrupt'],
     [bomb, 'it has 50000x50000 pixels'],
-    [Buffer.alloc(0), 'it is not a PNG'],
-    [Buffer.from('<html>Not found</html>'), 'it is not a PNG'],
-    [Buffer.from('<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>'), 'it is not a PNG'],
   ];
   const { parts, notices } = await fit([user(...cases.map(([bytes]) => image(bytes)))]);
   expect(notices).toEqual(cases.map(([, why]) => expect.stringContaining(`"shot" was left out, because ${why}`)));
   expect(parts).toEqual(notices.map((notice) => ({ type: 'text', text: `[${notice}]` })));
+});
+
+test('bytes of no known type are left for the provider to take or refuse', async () => {
+  const svg = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>';
+  const given = ['', '<html>Not found</html>', svg].map((text) => image(Buffer.from(text)));
+  expect(await fit([user(...given)])).toMatchObject({ parts: given, notices: [] });
 });
 
 test('an image is worked on once, and gives the same bytes if it has to be done again', async () => {

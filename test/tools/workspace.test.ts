@@ -1,7 +1,7 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
-import { Agent, anthropic, workspaceTools } from 'longhaul';
+import { Agent, anthropic, codex, SQLiteContextStore, workspaceTools } from 'longhaul';
 import { connect } from 'longhaul/client';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { call, resultsOf, scratch, scripted, startProgram, until } from '../support/harness.js';
@@ -88,10 +88,20 @@ describe('confinement', () => {
   });
 
   test('a data folder or store that is set in code is refused too, with its side files', async () => {
-    const hidden = ['state/store.db', 'db/a.sqlite', 'db/a.sqlite-wal', 'other/lock', 'b.db-journal'];
+    const hidden = [
+      'state/store.db',
+      'db/a.sqlite',
+      'db/a.sqlite-wal',
+      'other/lock',
+      'b.db-journal',
+      'chats.db',
+      'login.json',
+    ];
     const w = workspace(Object.fromEntries([...hidden, 'db/notes'].map((path) => [path, 'secret'])));
     fs.symlinkSync('root/db', w.at('../link'));
     new Agent({ provider: anthropic(), model: 'm', runtime: { home: w.at('state'), store: w.at('../link/a.sqlite') } });
+    new SQLiteContextStore(w.at('chats.db'));
+    codex({ authFile: w.at('login.json') });
     await connect({ home: w.at('other'), store: w.at('b.db') }).close();
     for (const path of [...hidden, 'b.db']) {
       for (const use of everyUse(w, path)) await expect(use()).rejects.toThrow('own data');

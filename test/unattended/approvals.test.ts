@@ -48,20 +48,25 @@ test('gated calls wait while the others proceed, and each is approved, denied or
     await other.approve(approved.id, { approved: false }),
   ]).toEqual([true, false]);
   await other.approve(denied.id, { approved: false, reason: 'Too much.' });
+  // An edit that fails the schema does not use the approval up.
+  await expect(other.approve(invalid.id, { approved: true, input: { euros: 5000 } })).rejects.toMatchObject({
+    code: 'INVALID_INPUT',
+    message: expect.stringMatching(/still pending.*1000/s),
+  });
   for (const [{ id }, euros] of [
     [edited, 41],
-    [invalid, 5000],
+    [invalid, 51],
     [guarded, 666],
   ])
     await other.approve(id, { approved: true, input: { euros } });
   await final;
-  expect(paid.toSorted((a, b) => a - b)).toEqual([5, 20, 41]);
+  expect(paid.toSorted((a, b) => a - b)).toEqual([5, 20, 41, 51]);
   const results = resultsOf(agent.messages);
   expect([errorOf(results[2]).message, results[3].content]).toEqual([
     expect.stringContaining('Too much.'),
     expect.stringContaining('{"euros":41}'),
   ]);
-  expect(results.slice(4).map((result) => errorOf(result).type)).toEqual(['invalid_input', 'denied']);
+  expect(errorOf(results[5]).type).toBe('denied');
 });
 
 test('an approval that passes its deadline is denied, and a predicate that throws asks', async () => {

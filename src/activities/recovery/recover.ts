@@ -47,6 +47,8 @@ export async function generateWithRepairs(
   const send = (repairs: Repair[]) =>
     generate(provider, applyRepairs(request, repairs, taskId), attempt).catch((error: unknown) => {
       if (!(error instanceof ProviderError && error.isRefusal)) throw error;
+      // A model that has begun its reply had accepted the request, though it may yet find that it has no room.
+      if (output.hasShownReply && error.code !== 'context_overflow') throw error;
       output.voidReply(error.message);
       return error;
     });

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { z } from 'zod';
-import type { SessionOptions } from '../../client/connect.js';
+import type { Submitted } from '../../client/submitter.js';
 import { WorkflowLink } from '../../client/workflow-link.js';
 import { toMilliseconds } from '../../core/duration.js';
 import { LonghaulError } from '../../core/errors.js';
@@ -8,14 +8,16 @@ import { fingerprint } from '../../core/json.js';
 import { checkId, idProblem } from '../../core/limits.js';
 import type { OperationList } from '../../core/protocol.js';
 import { parseSend } from '../../core/requests.js';
+import type { Grant } from '../access.js';
 import { invalidRequest } from '../errors.js';
 import { existingSession, route, sessionExists, type Call } from '../route.js';
 import * as schemas from '../schemas.js';
 
 /** Queues a send, within the limit of the session's queue. */
-export async function submit(call: Call, input: object): Promise<{ id: string; offset: number }> {
-  const { client, queues, sessionId, owner } = call;
-  const send = parseSend(input);
+export async function submit(call: Call, input: object): Promise<Submitted> {
+  const { client, queues, sessionId } = call;
+  const { options, ...owner } = call.grant;
+  const send = parseSend({ ...input, options });
   if (typeof send === 'string') throw new LonghaulError('INVALID_MESSAGE', `Cannot send: ${send}.`);
   const problem = typeof owner.agent === 'string' && idProblem(owner.agent);
   if (problem) throw invalidRequest(`"agent" ${problem}.`);
@@ -25,9 +27,22 @@ export async function submit(call: Call, input: object): Promise<{ id: string; o
   return queues.admit(sessionId, id, fingerprint(send.message), () => session.submit({ ...send, id }));
 }
 
+async function answerSubmission(
+  call: Call<{ wait?: boolean | null }>,
+  start: () => Promise<Submitted>,
+): Promise<unknown> {
+  const { body, client, holds, request, sessionId, view } = call;
+  if (!body.wait) return Response.json(await start(), { status: 202 });
+  // The place comes first, so that a refusal means that nothing was queued.
+  return holds.during(sessionId, request, async (signal) => {
+    const { id, replayed } = await start();
+    return { ...view.result(await client.session(sessionId).result(id, { signal })), replayed };
+  });
+}
+
 async function progressOf({ client, sessionId }: Call, id: string): Promise<'finished' | 'pending'> {
   const store = await client.backend.store();
-  const isFinished = async () => (await store.outcomes(sessionId, [id])).length > 0;
+  const isFinished = async () => (await store.outcomes(sessionId, [id])).some(({ isReopened }) => !isReopened);
   if (await isFinished()) return 'finished';
   if ((await store.session(sessionId))?.turn?.id === id) return 'pending';
   const list = await new WorkflowLink(client.backend, sessionId).query<OperationList>('operations');
@@ -43,7 +58,10 @@ const sendBody = z.strictObject({
     .describe('A name in the config, or a definition for its resolver. Only a new session needs it.'),
   params: z.unknown().optional().describe('JSON that is fixed when the session starts.'),
   message: z.union([z.string(), z.array(schemas.object)], 'must be a string or a list of text and file parts'),
-  id: z.string().nullish().describe('The same id again starts nothing and yields the first result.'),
+  id: z
+    .string()
+    .nullish()
+    .describe('The same id again yields the stored result, or retries a failure that had an outside cause.'),
   wait: z.boolean().nullish().describe('Answer with the result.'),
   schema: schemas.object.nullish().describe('JSON Schema for the response.'),
   metadata: schemas.object.nullish(),
@@ -60,19 +78,36 @@ export const messageRoutes = [
     body: sendBody,
     responses: {
       200: ['With "wait": the result. A failed or cancelled turn has "ok": false.', schemas.result],
-      202: ['Queued. Its events come at or after "offset".', z.object({ id: z.string(), offset: z.int() })],
+      202: ['Queued. Its events come at or after "offset".', schemas.submitted],
     },
-    target: ({ body }) => ({ agent: body.agent ?? undefined, params: body.params ?? undefined }) as SessionOptions,
+    target({ body: { agent, params, options } }) {
+      const asksForOptions = Object.keys(options ?? {}).length > 0;
+      return {
+        agent: agent ?? undefined,
+        params: params ?? undefined,
+        options: asksForOptions ? options : undefined,
+      } as Grant;
+    },
     async handle(call) {
-      const { body, client, holds, request, sessionId } = call;
+      const { body } = call;
       const timeout = body.timeout ?? undefined;
       const send = { ...body, timeout: timeout === undefined ? undefined : toMilliseconds(timeout, '"timeout"') };
-      if (!body.wait) return Response.json(await submit(call, send), { status: 202 });
-      // The place comes first, so that a refusal means that nothing was queued.
-      return holds.during(sessionId, request, async (signal) => {
-        const { id } = await submit(call, send);
-        return client.session(sessionId).result(id, { signal });
-      });
+      return answerSubmission(call, () => submit(call, send));
+    },
+  }),
+  route({
+    method: 'post',
+    path: '/v1/sessions/{id}/retry',
+    summary: 'Carry the last send on from its last committed step, if it failed',
+    action: 'retry',
+    body: z.strictObject({ wait: sendBody.shape.wait }),
+    responses: {
+      200: ['With "wait": the result.', schemas.result],
+      202: ['Queued. Its events come at or after "offset".', schemas.submitted],
+    },
+    async handle(call) {
+      const session = await existingSession(call);
+      return answerSubmission(call, () => session.submitRetry());
     },
   }),
   route({
@@ -86,12 +121,12 @@ export const messageRoutes = [
       202: ['Not finished yet.', z.object({ id: z.string(), pending: z.literal(true) })],
     },
     async handle(call) {
-      const { holds, request, sessionId, query } = call;
+      const { holds, request, sessionId, query, view } = call;
       const [session, id] = [await existingSession(call), call.path.sendId!];
       checkId('The id of a send', id);
-      if ((await progressOf(call, id)) === 'finished') return session.result(id);
+      if ((await progressOf(call, id)) === 'finished') return view.result(await session.result(id));
       if (query.wait !== 'true') return Response.json({ id, pending: true }, { status: 202 });
-      return holds.during(sessionId, request, (signal) => session.result(id, { signal }));
+      return holds.during(sessionId, request, (signal) => session.result(id, { signal }).then(view.result));
     },
   }),
 ];

@@ -28,8 +28,8 @@ export const scheduleRoutes = [
     body: schedule,
     responses: { 201: ['Created.', null] },
     target: ({ body }) => ({ agent: body.agent, params: body.params as Json }),
-    async handle({ client, body, path, owner }) {
-      await client.schedules.create({ ...body, id: path.scheduleId!, params: owner.params as Json });
+    async handle({ client, body, path, grant }) {
+      await client.schedules.create({ ...body, id: path.scheduleId!, params: grant.params as Json });
       return new Response(null, { status: 201 });
     },
   }),

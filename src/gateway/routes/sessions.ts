@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { WorkflowLink } from '../../client/workflow-link.js';
 import { LonghaulError } from '../../core/errors.js';
 import type { SessionEvent } from '../../core/events.js';
 import type { ListOptions } from '../../stores/catalogue.js';
@@ -21,19 +22,20 @@ function fromCursor(cursor: string): ListOptions['after'] {
 
 /** Ends with the session: its id may be used again, by someone whom this reader was never allowed to read. */
 async function* untilDeleted(
-  { client, sessionId }: Call,
+  { client, sessionId, view }: Call,
   hold: Hold,
-  createdAt: string | undefined,
+  createdAt: number | undefined,
   events: AsyncIterable<SessionEvent>,
 ): AsyncGenerator<SessionEvent> {
+  const store = await client.backend.store();
   const check = async () => {
-    const found = (await client.find(sessionId))?.createdAt;
+    const found = (await store.session(sessionId))?.createdAt;
     if ((createdAt ??= found) !== found) hold.release();
   };
-  const unwatch = (await client.backend.store()).watch('control', sessionId, () => void check().catch(hold.release));
+  const unwatch = store.watch('control', sessionId, () => void check().catch(hold.release));
   try {
     await check();
-    yield* events;
+    for await (const event of events) yield view.event(event);
   } finally {
     unwatch();
   }
@@ -48,6 +50,7 @@ export const sessionRoutes = [
     query: z.object({
       agent: z.string().optional(),
       state: schemas.state.optional(),
+      failed: schemas.flag.optional().describe('"true" lists only those whose last send failed.'),
       parent: z.string().optional().describe('List the sub-agents of this session.'),
       limit: z.coerce.number().int().min(1).max(1000).default(100),
       cursor: z.string().optional(),
@@ -58,9 +61,13 @@ export const sessionRoutes = [
         z.object({ sessions: z.array(schemas.summary), cursor: z.string().optional() }),
       ],
     },
-    async handle({ client, query: { cursor, limit, ...filters } }) {
-      const found = await client.list({ ...filters, limit: limit + 1, after: cursor ? fromCursor(cursor) : undefined });
-      return { sessions: found.slice(0, limit), cursor: found.length > limit ? toCursor(found[limit - 1]) : undefined };
+    async handle({ client, view, query: { cursor, limit, failed, ...filters } }) {
+      const after = cursor ? fromCursor(cursor) : undefined;
+      const found = await client.list({ ...filters, failed: failed && failed === 'true', limit: limit + 1, after });
+      return {
+        sessions: found.slice(0, limit).map(view.session),
+        cursor: found.length > limit ? toCursor(found[limit - 1]) : undefined,
+      };
     },
   }),
   route({
@@ -72,7 +79,7 @@ export const sessionRoutes = [
     async handle(call) {
       await existingSession(call);
       const found = await call.client.find(call.sessionId);
-      if (found) return found;
+      if (found) return call.view.session(found);
       throw new LonghaulError('NO_WORKER', `Session "${call.sessionId}" is waiting for a worker to open it.`);
     },
   }),
@@ -94,7 +101,12 @@ export const sessionRoutes = [
     summary: 'Get what a session is doing',
     action: 'read',
     responses: { 200: ['The status.', schemas.status] },
-    handle: async (call) => (await existingSession(call)).status(),
+    async handle(call) {
+      const { client, sessionId, view } = call;
+      // The status can say that the store is down, so it is not the store that is asked first.
+      const isRunning = await new WorkflowLink(client.backend, sessionId).describe();
+      return view.session(await (isRunning ? client.session(sessionId) : await existingSession(call)).status());
+    },
   }),
   route({
     method: 'get',
@@ -122,7 +134,7 @@ export const sessionRoutes = [
       const session = await existingSession(call);
       // Nothing would read the body of a HEAD, or cancel it.
       if (request.method === 'HEAD') return new Response(null, { headers: SSE_HEADERS });
-      const createdAt = (await client.find(sessionId))?.createdAt;
+      const createdAt = (await (await client.backend.store()).session(sessionId))?.createdAt;
       const hold = call.holds.take('stream', sessionId, request);
       const events = session.events({ from, follow: query.follow !== 'false', signal: hold.signal });
       return eventStream(untilDeleted(call, hold, createdAt, events), hold);

@@ -44,5 +44,5 @@ export function workspaceTools(options: WorkspaceOptions): Tool[] {
     const { needsApproval = true, timeout = '10m' } = shellOptions;
     tools.push({ ...shellTool(root, env, toMilliseconds(timeout, 'The timeout of the shell tool')), needsApproval });
   }
-  return tools.map((definition) => ({ ...definition, pinned: true }));
+  return tools.map((definition) => ({ ...definition, pinned: true, workspace: true }));
 }

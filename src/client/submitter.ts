@@ -1,0 +1,173 @@
+import { randomUUID } from 'node:crypto';
+import { LonghaulError, StoreFailure } from '../core/errors.js';
+import { fingerprint } from '../core/json.js';
+import { textOf } from '../core/messages.js';
+import { isRetriedWhenRepeated, NOTHING_TO_RETRY } from '../core/outcomes.js';
+import { ownerProblem, type Owner } from '../core/owner.js';
+import type { SendRequest, StartRequest } from '../core/protocol.js';
+import { guardedPartsOf, parseSend } from '../core/requests.js';
+import type { StoredOutcome } from '../stores/outcomes.js';
+import { isAtRest, type StoredSession } from '../stores/sessions.js';
+import type { Store } from '../stores/store.js';
+import type { Backend } from './connection.js';
+import { idConflict } from './follower.js';
+import { Inspector } from './inspector.js';
+import type { LocalHost, Operations } from './operations.js';
+import { sealOf, sendSignature } from './seal.js';
+import type { WorkflowLink } from './workflow-link.js';
+
+export type SessionOwner = Pick<StartRequest, 'agent' | 'params'> & { host?: LocalHost };
+
+export interface Submitted {
+  id: string;
+  /** The send's events come at or after this. */
+  offset: number;
+  /** The id has a result already, and nothing was started. */
+  replayed?: true;
+}
+
+export interface PreparedSend {
+  id: string;
+  fingerprint: string;
+  submit(this: void, store: Store, traceparent?: string): Promise<Submitted>;
+}
+
+/** Sends the signals that give a session work, and start its workflow if need be. */
+export class Submitter {
+  readonly #backend: Backend;
+  readonly #link: WorkflowLink;
+  readonly #operations: Operations;
+  readonly #owner: SessionOwner;
+
+  constructor(backend: Backend, link: WorkflowLink, operations: Operations, owner: SessionOwner) {
+    this.#backend = backend;
+    this.#link = link;
+    this.#operations = operations;
+    this.#owner = owner;
+  }
+
+  /** Throws at once for a send that is not valid. */
+  prepare(input: SendRequest, name: 'send' | 'steer' = 'send'): PreparedSend {
+    const request = parseSend(input);
+    if (typeof request === 'string') throw new LonghaulError('INVALID_MESSAGE', `Cannot send: ${request}.`);
+    const { sessionId } = this.#link;
+    const id = request.id ?? randomUUID();
+    // Through JSON, so that the caller may change its objects afterwards and the fingerprints agree.
+    const send = JSON.parse(JSON.stringify({ ...request, id })) as SendRequest;
+    const print = fingerprint(send.message);
+
+    const submit: PreparedSend['submit'] = async (store, traceparent = send.traceparent) => {
+      const stored = await this.#readOwn(store);
+      const [earlier] = request.id ? await store.outcomes(sessionId, [id]) : [];
+      const active = stored?.turn?.id === id ? stored.turn : undefined;
+      if (((earlier ?? active)?.fingerprint ?? print) !== print) throw idConflict(id);
+      const isRetry = earlier && isRetried(earlier, stored!);
+      const replayed =
+        earlier && !isRetry
+          ? { offset: earlier.events?.from ?? stored!.nextOffset, replayed: true as const }
+          : undefined;
+      // A session that has other work still hears of the send, which moves an inline agent's work to this process.
+      if (replayed && isAtRest(stored!.state)) return { id, ...replayed };
+
+      const guarded = this.#owner.host && guardedPartsOf(send);
+      const argument = {
+        ...send,
+        traceparent,
+        generatedId: !request.id,
+        isRetry,
+        seal: guarded && sealOf(store, sessionId, id, guarded),
+        signature: sendSignature(store, sessionId, send),
+        // Temporal may have a workflow that somebody else has started and no worker has opened.
+        owner: stored?.nextPosition ? undefined : this.#expectedOwner,
+      };
+      // A steer must not take a running turn away from the process that has it.
+      const joinsTurn =
+        name === 'steer' && stored && !isAtRest(stored.state) && (await this.#link.signal(name, argument));
+      if (!joinsTurn) await this.#giveWork(store, stored, name, argument);
+      if (isRetry) await store.reopenOutcome(sessionId, id, earlier.revision ?? 0);
+      return { id, offset: active?.from ?? stored?.nextOffset ?? 0, ...replayed };
+    };
+    return { id, fingerprint: print, submit };
+  }
+
+  /** Asks for the last send to be carried on. */
+  async retry(store: Store): Promise<Submitted & { fingerprint?: string }> {
+    const { sessionId } = this.#link;
+    const stored = await this.#readOwn(store).then((found) => found && new Inspector(this.#backend).inspect(found));
+    const { last, turn } = stored ?? {};
+    const [failure] = last?.status === 'failed' ? await store.outcomes(sessionId, [last.id]) : [];
+    if (!failure || (turn && turn.id !== failure.id))
+      throw new LonghaulError('NOTHING_TO_RETRY', `Session "${sessionId}" has nothing to retry: ${NOTHING_TO_RETRY}.`);
+    const { id, fingerprint, revision = 0 } = failure;
+    await this.#giveWork(store, stored, 'retry', { id, signature: sendSignature(store, sessionId, { id }) });
+    await store.reopenOutcome(sessionId, id, revision);
+    return { id, fingerprint, offset: turn?.from ?? stored!.nextOffset };
+  }
+
+  async compact(store: Store, id: string, traceparent?: string): Promise<void> {
+    await this.#giveWork(store, await this.#readOwn(store), 'compact', { id, traceparent });
+  }
+
+  /** Makes this process ready to run an inline agent's session. Resolves to its task queue, or to nothing for a client. */
+  async attach(store: Store): Promise<string | undefined> {
+    if (!this.#operations.attached) await this.#readOwn(store);
+    const host = this.#owner.host?.attach();
+    if (host && !this.#operations.attached) await this.#link.forgetLastWorker();
+    this.#operations.attached = true;
+    return host;
+  }
+
+  async #giveWork(
+    store: Store,
+    stored: StoredSession | undefined,
+    name: string,
+    argument: Partial<SendRequest>,
+  ): Promise<void> {
+    const { agent, params } = this.#owner;
+    const about = `${typeof agent === 'string' ? `Agent ${agent}` : 'Agent session'}: ${textOf(argument.message ?? name)}`;
+    // First, so that nothing is expected of a session whose server cannot be had.
+    const host = await this.attach(store);
+    await this.#link.checkOnce();
+    if (!stored?.nextPosition || isAtRest(stored.state)) await this.#expectWork(store, stored);
+    await this.#link.signalWithStart(name, { ...argument, host }, { agent, params }, about);
+  }
+
+  /** So that the session is listed, and is this owner's, even while no worker is up. */
+  async #expectWork(store: Store, stored: StoredSession | undefined): Promise<void> {
+    // An earlier sender may have died before its signal, or had its workflow terminated.
+    if (stored && !stored.nextPosition && ownerProblem(this.#expectedOwner, stored))
+      await new Inspector(this.#backend).inspect(stored);
+    const problem = await store.expectWork(this.#link.sessionId, this.#expectedOwner).catch((error: unknown) => {
+      // Temporal can keep the work until the store has room, and the workflow checks the owner too.
+      if (!(error instanceof StoreFailure)) throw error;
+    });
+    if (problem) throw this.#notOurs(problem);
+  }
+
+  async #readOwn(store: Store): Promise<StoredSession | undefined> {
+    const stored = await store.session(this.#link.sessionId);
+    const problem = stored?.nextPosition && ownerProblem(this.#expectedOwner, stored);
+    if (problem) throw this.#notOurs(problem);
+    return stored;
+  }
+
+  get #expectedOwner(): Owner {
+    const { agent, params, host } = this.#owner;
+    return { agent, params, isInline: !!host };
+  }
+
+  #notOurs(problem: string): LonghaulError {
+    return new LonghaulError(
+      'SESSION_EXISTS',
+      `Session "${this.#link.sessionId}" ${problem}. Choose another session id.`,
+    );
+  }
+}
+
+function isRetried(
+  { id, fingerprint, outcome, events, isReopened }: StoredOutcome,
+  { last, turn }: StoredSession,
+): boolean {
+  const isLast = last?.id === id && !turn;
+  return !!isReopened || (!!fingerprint && isRetriedWhenRepeated({ outcome, hadTurn: !!events, isLast }));
+}
