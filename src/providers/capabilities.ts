@@ -69,6 +69,8 @@ export interface Capabilities {
   callId: RegExp;
   needsReplyAfterResults: boolean;
   needsReasoningBack: boolean;
+  /** Whether to ask the Responses API for encrypted reasoning even if the request does not ask for reasoning. */
+  encryptsReasoning: boolean;
   needsCallSignatures: boolean;
   takesStreamOptions: boolean;
 }
@@ -99,6 +101,7 @@ const DEFAULTS: Capabilities = {
   callId: /^[\w-]{1,64}$/,
   needsReplyAfterResults: false,
   needsReasoningBack: false,
+  encryptsReasoning: false,
   needsCallSignatures: false,
   takesStreamOptions: true,
 };
@@ -154,7 +157,7 @@ const TABLE: Row[] = [
   [{ model: /^(chat)?gpt-[34]/ }, { reasoning: false }],
   [{ model: /^gpt-4o.*search/ }, { sampling: 'never' }],
   [{ model: GPT_REASONERS }, { reasoning: downTo('low'), reasonsUnasked: true, sampling: 'withoutReasoning' }],
-  [{ model: GPT_REASONERS }, { tokenLimitField: 'max_completion_tokens' }],
+  [{ model: GPT_REASONERS }, { tokenLimitField: 'max_completion_tokens', encryptsReasoning: true }],
   [{ model: /^gpt-[6-9]/ }, { window: 1_050_000 }],
   [{ model: /^gpt-5(-mini|-nano)?$/ }, { reasoning: downTo('minimal') }],
   [{ model: /^gpt-(5\.\d+(-(mini|nano|sol|luna|terra))?|6-(sol|luna)|6\.1-terra)$/ }, { reasoning: CAN_STOP }],

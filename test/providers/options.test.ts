@@ -65,6 +65,7 @@ test.each([
   ['anthropic', 'claude-sonnet-4-6', { ...ON, ...REQUIRED }, { 'tool_choice.type': 'any' }],
   ['openai', 'gpt-6-sol', { ...OFF, ...SAMPLING }, { 'reasoning.effort': 'none', temperature: 0.2, top_p: 0.9 }],
   ['openai', 'gpt-5.5', { temperature: 0, providerOptions: { reasoning: { effort: 'none' } } }, { temperature: 0 }],
+  ['openai', 'openai/gpt-oss-120b', {}, { include: none }],
   ['openai', 'gpt-5.5', { ...ON, tools }, { 'reasoning.effort': 'medium', 'reasoning.summary': 'auto' }],
   [CHAT, 'gpt-5.5', ON, { reasoning_effort: 'medium' }],
   [CHAT, 'gpt-5.2', { ...ON, tools }, { reasoning_effort: 'medium' }],

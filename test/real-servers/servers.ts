@@ -55,7 +55,7 @@ async function start(program, args, { env = process.env, readyURL }) {
   child.stderr.on('data', (text) => (log = (log + text).slice(-4000)));
   const stop = () => {
     try {
-      process.kill(-child.pid, 'SIGKILL');
+      process.kill(-Number(child.pid), 'SIGKILL');
     } catch {
       // It has already ended.
     }

@@ -78,7 +78,7 @@ export function requestBody(request: FittedRequest, provider: string): Item {
     ...(request.providerTools ?? []).map(hostedTool),
   ];
   const choice = typeof toolChoice === 'object' ? { type: 'function', name: toolChoice.name } : toolChoice;
-  const reasons = accepts.reasoning && (request.reasoning || accepts.reasoning.off);
+  const reasons = accepts.reasoning && (request.reasoning || accepts.encryptsReasoning);
   return {
     model,
     instructions: hasText(system) ? system : undefined,
