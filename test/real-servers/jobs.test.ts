@@ -1,6 +1,6 @@
 // The model has random weights, so these tests assert what must hold whatever it says.
 import { randomUUID } from 'node:crypto';
-import { Agent, anthropic, Instruct, openai, openaiCompatible, promptCompactor, tool } from 'longhaul';
+import { Agent, anthropic, Instruct, openai, openaiCompatible, tool } from 'longhaul';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { z } from 'zod';
 import { textOf } from '../../src/core/messages.js';
@@ -90,7 +90,7 @@ describe.skipIf(lacksPrograms())('real servers', { tags: ['slow'] }, () => {
         execute: ({ place }) => `Look ${places.push(place)} found dust.`,
       });
       const { provider, answered } = watched(connect());
-      const agent = new Agent({ provider, model, runtime, tools: [look], compaction: promptCompactor() });
+      const agent = new Agent({ provider, model, runtime, tools: [look] });
       // About half of the replies hold a call.
       for (let sends = 0; places.length < 3 && sends < 50; sends++) {
         expect(await agent.send('Find the key.').final).toMatchObject({ ok: true });
@@ -129,10 +129,11 @@ describe.skipIf(lacksPrograms())('real servers', { tags: ['slow'] }, () => {
 
     test('holds a conversation of four windows, and the server reads all of each request that it answers', async () => {
       const { provider, answered } = watched(connect());
-      const agent = new Agent({ provider, model, runtime, compaction: promptCompactor() });
+      const agent = new Agent({ provider, model, runtime });
       for (let sent = 0; sent < 4 * WINDOW; sent += 1500) {
         expect(await agent.send(prose(1500)).final).toMatchObject({ ok: true });
       }
+      expect(agent.context().limit).toBe(WINDOW);
       expect(answered.length).toBeGreaterThan((4 * WINDOW) / 1500);
       for (const { messages, usage } of answered) {
         expect(usage.in).toBeGreaterThan(charactersIn(messages));
