@@ -30,7 +30,7 @@ export async function compact(session: LiveSession, operation: Operation, turn: 
     // An automatic compaction that fails leaves the turn to carry on as it was.
     const { failures = 0 } = state.compactionPause ?? {};
     state.compactionPause = { failures: failures + 1, untilStep: state.step + PAUSE_STEPS * 2 ** failures };
-    turn.isSummaryRefused = tried.failure!.code === 'invalid_request';
+    turn.isSummaryRefused = ['invalid_request', 'context_overflow'].includes(tried.failure!.code);
     return;
   }
   const result = tried.value;

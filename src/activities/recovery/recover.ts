@@ -85,16 +85,13 @@ async function* remedies(
 ): AsyncGenerator<Repair[]> {
   const { messages, tools, outputSchema } = refused.request;
   const { repairs } = refused;
-  // Too many bytes may be the files' doing. Too many tokens need no diagnosis.
-  const isOverflow = refusal.code === 'context_overflow';
-  const mayBeFiles = refusal.status === PAYLOAD_TOO_LARGE && remainingFiles(refused).length > 0;
-  if (isOverflow && !mayBeFiles && compaction !== 'refused') {
-    if (compaction === 'untried' || (compaction === 'promising' && (await takesTheTask(refused))))
-      throw new NeedsCompaction();
-    return;
-  }
+  // Too many tokens need no diagnosis. Too many bytes may be the doing of a file or a tool.
+  const isTooManyTokens = refusal.code === 'context_overflow' && refusal.status !== PAYLOAD_TOO_LARGE;
+  if (isTooManyTokens && compaction === 'untried') throw new NeedsCompaction();
+  if (isTooManyTokens && compaction === 'off') return;
   const hasOnlyTheTask = messages.length === 1 && !filesOf(messages[0]!).length && !tools.length && !outputSchema;
   if (hasOnlyTheTask || !(await takesTheTask(refused))) return;
+  if (isTooManyTokens && compaction === 'promising') throw new NeedsCompaction();
 
   for (const find of [findFileRepairs, findToolRepairs, findOutputSchemaRepairs]) {
     repairs.push(...(await find(refused)));
@@ -118,7 +115,8 @@ async function* remedies(
   yield* withContentRepairs(refused, messages.slice(lastReply));
   if (compaction === 'untried') throw new NeedsCompaction();
   yield* withContentRepairs(refused, messages.slice(0, lastReply));
-  if (compaction === 'off') return;
+  // To drop what does not fit is for the agent's compactor to decide, if that could be asked.
+  if (compaction === 'off' || (isTooManyTokens && compaction !== 'refused')) return;
   const steps = stepsOf(messages);
   for (let kept = steps.length >> 1; kept > 0; kept >>= 1)
     yield [...repairs, { type: 'messagesThrough', message: steps.at(-kept - 1)!.at(-1)!.id! }];
