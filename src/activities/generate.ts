@@ -41,7 +41,8 @@ export async function generate(
   const request = await prepare(provider, given, attempt, notify);
   const source = { provider: nameOf(provider), model: request.model };
   const reply = new ReplyBuilder(output.nextReplyId(), isShown ? output.emit : undefined);
-  return attempt.agent.telemetry.model(attempt.scope, { provider: source.provider, request }, async () => {
+  const subject = { provider: source.provider, telemetryName: provider.telemetryName, request };
+  return attempt.agent.telemetry.model(attempt.scope, subject, async () => {
     const { usage, finish } = await stream(provider, request, attempt, (event) => {
       if (event.type === 'notice') notify(event.message);
       else reply.add(event);

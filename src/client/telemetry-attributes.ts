@@ -3,14 +3,8 @@ import type { Attributes } from '@opentelemetry/api';
 import type { ModelRequest } from '../core/provider.js';
 import type { Stats } from '../core/usage.js';
 
-/** The conventions' names for the providers whose own names differ. */
-const PROVIDER_NAMES = new Map([
-  ['google', 'gcp.gemini'],
-  ['codex', 'openai'],
-]);
-
 export function modelAttributes(provider: string, model: string): Attributes {
-  return { 'gen_ai.provider.name': PROVIDER_NAMES.get(provider) ?? provider, 'gen_ai.request.model': model };
+  return { 'gen_ai.provider.name': provider, 'gen_ai.request.model': model };
 }
 
 export function requestAttributes(provider: string, request: Omit<ModelRequest, 'signal'>): Attributes {

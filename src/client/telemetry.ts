@@ -100,19 +100,20 @@ export class Telemetry {
   /** Wraps one request, so each attempt has its own span. */
   model<T extends { message: AssistantMessage; usage: Stats }>(
     scope: SpanScope,
-    { provider, request }: { provider: string; request: Omit<ModelRequest, 'signal'> },
+    subject: { provider: string; telemetryName?: string; request: Omit<ModelRequest, 'signal'> },
     work: () => Promise<T>,
   ): Promise<T> {
     if (this.#off) return work();
+    const { provider, telemetryName = provider, request } = subject;
     const { model } = request;
     const key = keyOf(scope);
     // A compactor's model is not the agent's.
     if (enclosing.getStore()?.turnKey !== key)
-      this.#liveTurns.get(key)?.setAttributes(modelAttributes(provider, model));
+      this.#liveTurns.get(key)?.setAttributes(modelAttributes(telemetryName, model));
     const operation: Operation = {
       subject: 'model request',
       spanName: `chat ${model}`,
-      attributes: requestAttributes(provider, request),
+      attributes: requestAttributes(telemetryName, request),
       fields: { provider, model },
     };
     return this.#observe(scope, operation, work, ({ message, usage }) => ({

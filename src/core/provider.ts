@@ -71,6 +71,8 @@ export type StreamEvent =
 export interface Provider {
   /** Recorded on each reply and in `usage.breakdown`. */
   readonly name?: string;
+  /** The `gen_ai.provider.name` of its spans, where OpenTelemetry's conventions have another name than `name`. */
+  readonly telemetryName?: string;
   /** Whose prices and context windows apply: a provider id of genai-prices, such as `anthropic`, or an API's URL. */
   readonly vendor?: string;
   /** The window in tokens, for a server that tells it. It is asked before each request, so remember the answer. */

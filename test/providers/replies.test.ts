@@ -1,7 +1,6 @@
 import { context, propagation, trace } from '@opentelemetry/api';
 import { BasicTracerProvider, InMemorySpanExporter, SimpleSpanProcessor } from '@opentelemetry/sdk-trace-base';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { modelAttributes } from '../../src/client/telemetry-attributes.js';
 import { ask, connect, frame, modelServer, rawServer, replay, results, SSE, user } from './helpers.js';
 
 const COMPATIBLE = ['openaiCompatible', 'openai', 'anthropic'];
@@ -147,8 +146,4 @@ test("Anthropic's SDK makes no span of its own, and sends no trace context", asy
   await ask(connect('anthropic', server));
   expect(exporter.getFinishedSpans().map((span) => span.name)).toEqual([]);
   expect(server.requests[0].headers).not.toHaveProperty('traceparent');
-});
-
-test('spans name Gemini as the conventions do', () => {
-  expect(modelAttributes('google', 'gemini-3.7-flash')['gen_ai.provider.name']).toBe('gcp.gemini');
 });

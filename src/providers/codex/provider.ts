@@ -57,6 +57,7 @@ export function codex(settings: CodexSettings = {}): Provider {
 
   return {
     name: NAME,
+    telemetryName: 'openai',
     stream: (request) => streamFitted(request, { api: 'responses', host: 'codex' }, send),
   };
 }

@@ -92,6 +92,7 @@ export function google(settings: GoogleSettings = {}): Provider {
 
   return {
     name: NAME,
+    telemetryName: vertex ? 'gcp.vertex_ai' : 'gcp.gemini',
     vendor: NAME,
     stream: (request) => streamFitted(request, { api: 'gemini', host: 'google' }, send),
   };
