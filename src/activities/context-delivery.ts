@@ -1,3 +1,4 @@
+import { unlessLate } from '../core/abort.js';
 import { messageOf, StoreFailure } from '../core/errors.js';
 import type { SessionRef } from '../core/journal.js';
 import { redact } from '../core/secrets.js';
@@ -9,20 +10,24 @@ import { requireAgent, type ActivityContext } from './context.js';
 /** After this, the turn ends without its context store, which catches up at the next step. */
 const MAX_ATTEMPTS = 8;
 
+/** Without a limit, an attempt that nobody waits for any more would keep its worker from stopping. */
+const ANSWER_WITHIN_MS = 60_000;
+
+export function askContextStore<T>({ stall }: ActivityContext, asked: Promise<T>): Promise<T> {
+  const late = `The context store did not answer within ${ANSWER_WITHIN_MS / 1000} s.`;
+  return stall.whileWaitingFor('The context store', unlessLate(ANSWER_WITHIN_MS, late, asked));
+}
+
 const deliveries = new Map<string, Promise<void>>();
 
 /** Appends to a context store the committed messages that it lacks. Deliveries for one session take turns. */
-export function deliverContext(
-  { store, stall }: ActivityContext,
-  session: SessionRef,
-  target: ContextStore,
-): Promise<void> {
+export function deliverContext(context: ActivityContext, session: SessionRef, target: ContextStore): Promise<void> {
   const key = session.incarnation;
-  const deliver = () => deliverAll(store, session, target);
+  const deliver = () => deliverAll(context.store, session, target);
   const delivery = (deliveries.get(key) ?? Promise.resolve()).then(deliver, deliver);
   deliveries.set(key, delivery);
   const delivered = delivery.finally(() => deliveries.get(key) === delivery && deliveries.delete(key));
-  return stall.whileWaitingFor('The context store', delivered);
+  return askContextStore(context, delivered);
 }
 
 async function deliverAll(store: Store, session: SessionRef, target: ContextStore): Promise<void> {

@@ -50,7 +50,7 @@ export type ActivityEnding =
       message: string;
       final?: boolean;
       delayMs?: number;
-      usage?: FailureDetails;
+      details?: FailureDetails;
     };
 
 export async function runActivity<Name extends ActivityName>(
@@ -90,7 +90,7 @@ async function endingOf<Name extends ActivityName>(
     if (error instanceof StepClosed) return { type: 'closed', code: 'step_closed', message };
     if (error instanceof FinalFailure) {
       const { code, usage, status } = error;
-      return { type: 'failed', code, message, final: true, usage: usage && { usage, status } };
+      return { type: 'failed', code, message, final: true, details: usage && { usage, status } };
     }
     if (error instanceof RetryLater) return { type: 'failed', code: error.code, message, delayMs: error.delayMs };
     return { type: 'failed', code: error instanceof LonghaulError ? error.code : 'worker_error', message };

@@ -3,13 +3,14 @@ import { LonghaulError, StoreFailure } from '../core/errors.js';
 import { identityOf } from '../core/journal.js';
 import type { ActivityInput, ActivityOutput } from '../core/steps.js';
 import { addUsage, type Stats } from '../core/usage.js';
+import { askContextStore } from './context-delivery.js';
 import { factsOf, FinalFailure, findAgent, type ActivityContext, type HostedAgent, type Services } from './context.js';
 
 export async function openSession(
   { session, startedAt, withoutAgent }: ActivityInput<'openSession'>,
   context: ActivityContext,
 ): Promise<ActivityOutput<'openSession'>> {
-  const { store, machine, stall } = context;
+  const { store, machine } = context;
   if (session.parent && !(await store.session(session.parent)))
     throw new FinalFailure('refused', 'The parent session was deleted.');
   const before = await store.session(session.id);
@@ -21,8 +22,7 @@ export async function openSession(
   try {
     hosted = withoutAgent ? undefined : await findAgent(context, ref);
     if (hosted?.registry.executable().some(({ pinned }) => pinned)) ref.machine = identity.machine ??= machine;
-    if (hosted?.contextStore)
-      await stall.whileWaitingFor('The context store', seedFromContext(store, ref, hosted.contextStore));
+    if (hosted?.contextStore) await askContextStore(context, seedFromContext(store, ref, hosted.contextStore));
   } catch (error) {
     if (error instanceof StoreFailure) throw error;
     if (!(error instanceof FinalFailure || error instanceof LonghaulError)) throw error;

@@ -159,7 +159,7 @@ export class Follower {
     const candidates = [...this.#waiters];
     const running = await this.#link.describe();
     if (running?.activityStrandedAt) await this.#hooks.onStranded();
-    if (running && (running.storeFailedAt || this.#following?.store.health.trouble)) await this.#settleAborted();
+    if (running && (running.storeFailedAt || this.#following?.store.health.trouble)) return this.#settleAborted();
     const waiters = candidates.filter(({ heldBy }) => !running || heldBy !== running.firstRunId);
     if (!waiters.length) return;
     const list = await this.#link.query<OperationList>('operations');

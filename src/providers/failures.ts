@@ -2,6 +2,7 @@ import { messageOf, ProviderError, type ProviderErrorCode } from '../core/errors
 import { isRecord } from '../core/json.js';
 import { redact } from '../core/secrets.js';
 import { oneLine } from '../core/text.js';
+import { ProxyRefusal } from '../platform/proxy-settings.js';
 
 /** What an API said about a failed request. An error inside a stream has no status. */
 export interface ApiFailure {
@@ -124,6 +125,8 @@ export function classifyError(
 ): ProviderError {
   const rawBody = refusal?.body;
   if (error instanceof ProviderError) return error;
+  const cause = rootCause(error);
+  if (cause instanceof ProxyRefusal) return new ProviderError('auth', cause.message);
   const failure = source.readError ? source.readError(error) : apiFailureOf(error, rawBody);
   if (failure)
     return classifyFailure(

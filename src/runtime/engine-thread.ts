@@ -51,8 +51,8 @@ async function relay(name: ActivityName, input: unknown): Promise<unknown> {
       await context.sleep(WAIT_FOR_CANCELLATION_MS);
       throw new CancelledFailure(ending.message);
     }
-    const { code: type, message, final: nonRetryable, delayMs: nextRetryDelay, usage } = ending;
-    const details = usage && [usage];
+    const { code: type, message, final: nonRetryable, delayMs: nextRetryDelay } = ending;
+    const details = ending.details && [ending.details];
     throw Object.assign(ApplicationFailure.create({ type, message, nonRetryable, nextRetryDelay, details }), {
       stack: '',
     });

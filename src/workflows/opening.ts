@@ -25,7 +25,16 @@ export async function open(session: LiveSession): Promise<void> {
   // The agent's context store may have given the session its first messages.
   session.messages = messages;
   Object.assign(state, { identity, facts, awaitsAgent: undefined });
-  if (problem && !state.problem) session.refuse('start', (state.problem = problem));
+  if (!problem || state.problem) return;
+  session.refuse('start', problem);
+  Object.assign(state, { problem, problemMayPass: true });
+}
+
+/** Work that comes as the workflow is closing gets what it would get from the next workflow: a new look at the agent. */
+export function reopen(session: LiveSession): void {
+  session.closed = false;
+  if (session.state.problemMayPass && !isReplayingFirstRelease())
+    Object.assign(session.state, { problem: undefined, problemMayPass: undefined, awaitsAgent: true });
 }
 
 /** Nothing can be saved until the session is open. So that a cancel or a stall is, this does not wait for the agent. */

@@ -4,7 +4,7 @@ import { noUsage } from '../core/usage.js';
 import { owesReport, runBackground } from './background.js';
 import { inline } from './converter.js';
 import type { LiveSession } from './live-session.js';
-import { mustOpen, open } from './opening.js';
+import { mustOpen, open, reopen } from './opening.js';
 import { handleQueries } from './queries.js';
 import { restore, rollOver, rolloverDue } from './rollover.js';
 import { cancel, clear, handleSignals } from './signals.js';
@@ -41,7 +41,7 @@ async function run(session: LiveSession): Promise<void> {
     !state.journal.length && !session.messagesInFlight && !state.notices.length && !owesReport(session);
   for (;;) {
     const operation = state.queue[0];
-    session.closed &&= !operation;
+    if (operation && session.closed) reopen(session);
     if (rolloverDue(session)) {
       await condition(() => !session.messagesInFlight);
       // The next run knows of no stall until its own activities report one.

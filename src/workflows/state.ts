@@ -141,6 +141,8 @@ export interface SessionState {
   awaitsAgent?: boolean;
   /** Why this session can run no turn. */
   problem?: string;
+  /** The problem is the worker's, such as an agent that it lacks, so a deploy may end it. */
+  problemMayPass?: boolean;
   closeWhenIdle: boolean;
   closing: boolean;
   epoch: number;

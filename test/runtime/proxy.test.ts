@@ -85,6 +85,7 @@ describe('a model request', () => {
           `${proxy.host} (${scheme}_proxy) refused the request to model.test (${status})`,
         );
         expect(error.message).toMatch(fix);
+        expect(error.retryable).toBe(false);
         expect(inspect(error, { depth: null })).not.toMatch(/wrong-password|sesame/);
       }
     },
@@ -113,6 +114,15 @@ describe('a model request', () => {
     );
     expect(await program.exited).toMatchObject({ code: 0, stdout: expect.stringContaining('Hello') });
     expect(proxy.requests).toEqual(['CONNECT oauth2.googleapis.com:443', 'CONNECT model.test:443']);
+  });
+
+  test('to Vertex names a proxy that refuses its login', async () => {
+    const proxy = await forwardProxy({});
+    setEnv({ https_proxy: proxy.url });
+    await expect(ask(google({ baseURL: 'https://model.test', vertex }))).rejects.toMatchObject({
+      retryable: false,
+      message: expect.stringContaining(`${proxy.host} (https_proxy) refused the request to oauth2.googleapis.com`),
+    });
   });
 
   test('names a proxy that is down, and may be retried', async () => {

@@ -1,5 +1,7 @@
+import { resolve } from 'node:path';
 import { ProviderError } from '../../core/errors.js';
 import { refuseUnknownOptions } from '../../core/options.js';
+import { protectOwnData } from '../../core/own-data.js';
 import type { Provider } from '../../core/provider.js';
 import { endpointOf, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
 import type { FittedRequest } from '../fit.js';
@@ -29,6 +31,7 @@ function codexBody(request: FittedRequest): object {
  */
 export function codex(settings: CodexSettings = {}): Provider {
   refuseUnknownOptions('codex()', settings, [...PROVIDER_SETTINGS, 'authFile', 'authURL']);
+  protectOwnData(resolve(authSettings(settings).authFile));
 
   function ask(request: FittedRequest, apiKey: string, accountId = accountOf(apiKey)) {
     const endpoint = {

@@ -2,6 +2,7 @@ import type { GoogleGenAI } from '@google/genai';
 import { refuseUnknownOptions } from '../../core/options.js';
 import type { Provider } from '../../core/provider.js';
 import { keepSecret } from '../../core/secrets.js';
+import { outboundFetch } from '../../platform/http.js';
 import { endpointOf, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
 import { exchange } from '../exchange.js';
 import type { FailureSource } from '../failures.js';
@@ -34,6 +35,12 @@ const VENDOR = {
 /** The SDK adds the version itself. */
 const withoutVersion = (url?: string) => url?.replace(/(\/v1(beta1?)?)?\/*$/, '');
 
+/** Left alone, the login library has proxy rules of its own, which send even loopback to the proxy. */
+function withOurFetch(auth: { clientOptions?: object } = {}) {
+  const transporterOptions = { fetchImplementation: outboundFetch };
+  return { ...auth, clientOptions: { transporterOptions, ...auth.clientOptions } };
+}
+
 /** Gemini, on the Developer API or Vertex AI. The key defaults to `GEMINI_API_KEY` or `GOOGLE_API_KEY`. */
 export function google(settings: GoogleSettings = {}): Provider {
   refuseUnknownOptions('google()', settings, [...PROVIDER_SETTINGS, 'vertex']);
@@ -63,7 +70,7 @@ export function google(settings: GoogleSettings = {}): Provider {
       apiKey: settings.apiKey,
       project,
       location,
-      googleAuthOptions: auth,
+      googleAuthOptions: withOurFetch(auth),
       httpOptions,
     }));
   }

@@ -11,10 +11,8 @@ import {
 } from '@modelcontextprotocol/client';
 import { messageOf } from '../../core/errors.js';
 import type { MaybePromise } from '../../core/json.js';
-/* oxlint-disable no-restricted-imports -- MCP requests follow the same proxy rules as model requests. */
 import { addressThrough, connectThrough, refusalIn } from '../../platform/proxy-connection.js';
 import { proxyFor, type Proxy } from '../../platform/proxy-settings.js';
-/* oxlint-enable no-restricted-imports */
 import type { HttpConfig } from './config.js';
 import { NotDelivered } from './failures.js';
 

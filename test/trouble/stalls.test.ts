@@ -1,0 +1,364 @@
+import { randomUUID } from 'node:crypto';
+import { join } from 'node:path';
+import Sqlite from 'libsql';
+import { createAgentTool, MemoryContextStore, promptCompactor, RetryableToolError, startWorker } from 'longhaul';
+import { connect } from 'longhaul/client';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { z } from 'zod';
+import { Runtime } from '../../dist/runtime/runtime.js';
+import {
+  call,
+  fleet,
+  gate,
+  logOf,
+  pendingOf,
+  runtime,
+  scratch,
+  scripted,
+  scriptedConfig,
+  simpleTool,
+  startProgram,
+  temporal,
+  until,
+} from '../support/harness.js';
+import { startPostgres } from '../support/postgres-server.mjs';
+import { noPostgres } from '../support/postgres.js';
+
+const slow = { tags: ['slow'] };
+const WITHIN = { timeout: 10_000, interval: 100 };
+const never = () => new Promise(() => {});
+const stallWith = (reason) => ({ reason: expect.stringMatching(reason), since: expect.stringMatching(/^20.*Z$/) });
+const lineOf = async (client, { sessionId }) => (await client.list()).find((line) => line.sessionId === sessionId);
+const rawStatus = ({ sessionId }) => temporal.workflow.getHandle(sessionId).query('status');
+
+async function expectStalled(client, session, reason) {
+  const both = async () => [(await session.status()).stalled, (await lineOf(client, session))?.stalled];
+  await expect.poll(both, WITHIN).toEqual([stallWith(reason), stallWith(reason)]);
+}
+
+function warnings() {
+  const lines = [];
+  const collect = ({ message }) => lines.push(message);
+  process.on('warning', collect);
+  onTestFinished(() => void process.off('warning', collect));
+  return lines;
+}
+
+/** Workers that come and go on one task queue, with a store that nothing else uses. */
+function deployment(settings = {}) {
+  const options = { ...runtime, home: scratch(), taskQueue: `test-${randomUUID()}`, ...settings };
+  const client = connect(options);
+  let worker;
+  onTestFinished(async () => {
+    await client.close();
+    await worker?.stop();
+  });
+  async function deploy(agent?) {
+    await worker?.stop();
+    worker = agent && (await startWorker({ agents: { a: agent } }, options));
+  }
+  return { client, deploy, options, session: client.session(randomUUID(), { agent: 'a' }) };
+}
+
+/** Makes the store refuse to change sessions, as a full disk would. Returns the function that ends that. */
+function breakWrites({ home }, when = 'true') {
+  const database = new Sqlite(join(home, 'store.db'));
+  database.exec(`PRAGMA busy_timeout = 5000;
+    CREATE TRIGGER broken BEFORE UPDATE ON sessions WHEN ${when} BEGIN SELECT RAISE(FAIL, 'disk is full'); END`);
+  const mend = () => database.exec('DROP TRIGGER IF EXISTS broken');
+  onTestFinished(mend);
+  return mend;
+}
+
+const overloaded = { error: { status: 529, message: 'Overloaded', retryAfterMs: 1500 } };
+const busy = () => Promise.reject(new RetryableToolError('The bank is closed.', { retryAfterMs: 1500 }));
+const forEver = { maxAttempts: Infinity };
+const broken = ({ params }) => scriptedConfig([], { system: params.tenant });
+
+/** A context store that hangs at the first message of that role, until `held` opens. */
+function hangingStore(role, held) {
+  const inner = new MemoryContextStore();
+  return {
+    getHistory: () => inner.getHistory(),
+    append: async (message) => {
+      if (message.role === role) await held.opened;
+      await inner.append(message);
+    },
+  };
+}
+
+const SLOW_LEVELS = 5;
+const BILLED = { in: 10_000, out: 10 };
+
+/** A chain of sub-agents, each of which waits for its context store as it ends. Together they outlast the root's patience. */
+function slowToEnd(ids = []) {
+  const held = gate();
+  return ({ sessionId }) => {
+    const depth = sessionId.split('.').length - 1;
+    ids[depth] = sessionId;
+    if (depth === SLOW_LEVELS) return scriptedConfig([{ text: 'Half', stall: true }]);
+    return scriptedConfig([{ ...call('helper', { task: 'Help.' }), usage: BILLED }], {
+      tools: [createAgentTool({ name: 'helper', description: '', agent: 'a' })],
+      contextStore: depth ? hangingStore('tool', held) : undefined,
+    });
+  };
+}
+
+async function activitiesOf({ sessionId }) {
+  const { events } = await temporal.workflow.getHandle(sessionId).fetchHistory();
+  return events.flatMap((event) => event.activityTaskScheduledEventAttributes?.activityType.name ?? []);
+}
+
+const streamsAtTheBottom = (session) => until(async () => JSON.stringify(await logOf(session)).includes('"Half"'));
+
+describe('an activity that fails for ever is shown with its reason, and a cancel ends the turn', () => {
+  test.for([
+    ['openSession', /function of agent "a" failed.*tenant/, () => broken],
+    ['modelStep', /overloaded.*Overloaded/, () => scriptedConfig(() => overloaded)],
+    [
+      'compactConversation',
+      /Overloaded/,
+      () =>
+        scriptedConfig((_request, index) => (index ? overloaded : call('work')), {
+          tools: [simpleTool('work', () => 'word '.repeat(1000))],
+          compaction: promptCompactor({ thresholdTokens: 400 }),
+        }),
+    ],
+    ...[false, true].map((local) => [
+      local ? 'callToolLocally' : 'callTool',
+      /tool "pay" failed: The bank is closed/,
+      () => scriptedConfig([call('pay')], { tools: [simpleTool('pay', busy, { retry: forEver, local })] }),
+    ]),
+  ])('%s', async ([, reason, agent]) => {
+    const logged = warnings();
+    const { client, session } = await fleet({ a: agent() });
+    const remote = session('a');
+    const handle = remote.send('Go.');
+    await expectStalled(client, remote, reason);
+    expect((await rawStatus(remote)).stalled).toEqual(stallWith(reason));
+    expect(await logOf(remote)).toContainEqual(
+      expect.objectContaining({ kind: 'stalled', message: expect.stringMatching(reason) }),
+    );
+    expect(logged).toContainEqual(expect.stringMatching(reason));
+
+    handle.cancel();
+    await expect(handle.final).rejects.toMatchObject({ code: 'CANCELLED' });
+    await expect
+      .poll(() => lineOf(client, remote))
+      .toMatchObject({ state: 'idle', last: { status: 'cancelled' }, stalled: undefined });
+  });
+
+  test('admitSend', async () => {
+    const { client, session, deploy } = deployment();
+    await deploy(scriptedConfig(['Hello.']));
+    await session.send('Hi.').final;
+    await deploy(broken);
+    const { id } = await session.submit({ message: 'Go.', schema: { type: 'object' } });
+    await expectStalled(client, session, /function of agent "a" failed/);
+    await session.cancel();
+    expect((await session.result(id)).error.kind).toBe('abort');
+  });
+
+  test('checkDecision', slow, async () => {
+    const { client, session, deploy } = deployment();
+    await deploy(scriptedConfig([call('pay')], { tools: [simpleTool('pay', () => 'Paid.', { needsApproval: true })] }));
+    const handle = session.send('Pay.');
+    const [{ id }] = await pendingOf(session);
+    await deploy(broken);
+    const approved = session.approve(id, { approved: true, input: { euros: 1 } });
+    await expectStalled(client, session, /function of agent "a" failed/);
+    handle.cancel();
+    await expect(handle.final).rejects.toMatchObject({ code: 'CANCELLED' });
+    expect(await approved).toBe(false);
+  });
+
+  test('runHook', async () => {
+    const onApproval = () => Promise.reject(new Error('The pager is down.'));
+    const tools = [simpleTool('pay', () => 'Paid.', { needsApproval: true })];
+    const { client, session } = await fleet({ a: scriptedConfig([call('pay')], { tools, onApproval }) });
+    const remote = session('a');
+    const handle = remote.send('Pay.');
+    await expectStalled(client, remote, /onApproval hook failed: The pager is down/);
+    handle.cancel();
+    await expect(handle.final).rejects.toMatchObject({ code: 'CANCELLED' });
+  });
+
+  test.for([
+    ['modelStep', 'user', 'cancelled'],
+    ['updateContextStore', 'assistant', 'ok'],
+  ])('%s, under a context store that hangs', slow, async ([, role, status]) => {
+    const { client, session } = await fleet({
+      a: () => scriptedConfig(['Hello.'], { contextStore: hangingStore(role, held) }),
+    });
+    const held = gate();
+    const remote = session('a');
+    const { id } = await remote.submit({ message: 'Hi.' });
+    await expectStalled(client, remote, /context store does not answer/);
+    await remote.cancel();
+    await remote.result(id);
+    // An answer that is whole is not taken back.
+    expect((await remote.status()).last).toEqual({ id, status });
+  });
+
+  test('interruptStep and saveSession', slow, async () => {
+    const { client, session, deploy, options } = deployment();
+    await deploy(scriptedConfig([{ text: 'Half', stall: true }, 'Whole.']));
+    const handle = session.send('Go.');
+    await until(async () => (await logOf(session)).some(({ type }) => type === 'text:delta'));
+    const mend = breakWrites(options);
+    handle.cancel();
+    await expectStalled(client, session, /store/);
+    await expect(handle.final).rejects.toMatchObject({ code: 'CANCELLED' });
+    await expect.poll(() => rawStatus(session)).toMatchObject({ state: 'idle', stalled: stallWith(/disk is full/) });
+    await expectStalled(client, session, /store/);
+
+    mend();
+    expect((await session.send('Again.').final).response).toBe('Whole.');
+    expect((await session.result(handle.id)).error.kind).toBe('abort');
+  });
+
+  test('tallySubAgents', slow, async () => {
+    const { client, session, deploy, options } = deployment();
+    const ids = [];
+    await deploy(slowToEnd(ids));
+    const handle = session.send('Go.');
+    await streamsAtTheBottom(session);
+    const mend = breakWrites(options);
+    handle.cancel();
+    await expectStalled(client, session, /store/);
+    await expect(handle.final).rejects.toMatchObject({ code: 'CANCELLED' });
+    expect(await activitiesOf(session)).toContain('tallySubAgents');
+    mend();
+    await expect.poll(async () => (await client.find(ids[SLOW_LEVELS])).state, WITHIN).toBe('closed');
+  });
+});
+
+test('a cancelled turn counts what its sub-agents spent, also those that are slow to end', slow, async () => {
+  const { session, deploy } = deployment();
+  await deploy(slowToEnd());
+  const handle = session.send('Go.');
+  await streamsAtTheBottom(session);
+  handle.cancel();
+  const { usage } = await handle.final.catch((error) => error);
+  expect(usage.in).toBeGreaterThan(SLOW_LEVELS * BILLED.in);
+  expect(usage.in).toBeLessThan((SLOW_LEVELS + 1) * BILLED.in);
+  expect(usage.estimated).toBe(true);
+  expect(await activitiesOf(session)).toContain('tallySubAgents');
+});
+
+test("a send's timeout wins over an agent's function that throws, and the same id runs once that is mended", async () => {
+  const { session, deploy } = deployment();
+  await deploy(broken);
+  expect((await session.send('Hi.', { id: 'hi', timeout: 300 }).final).error.code).toBe('timeout');
+  await deploy(scriptedConfig(['Hello.']));
+  expect((await session.retry().final).response).toBe('Hello.');
+  expect((await session.snapshot()).messages.map(({ role }) => role)).toEqual(['user', 'assistant']);
+});
+
+test('a stall ends as soon as the model answers again', async () => {
+  const held = gate();
+  const { agent, seen } = scripted([overloaded, { text: 'Back.', wait: held.opened }]);
+  const { final } = agent.send('Go.');
+  await until(async () => (await agent.status()).stalled);
+  await seen('text:delta');
+  await until(async () => !(await agent.status()).stalled);
+  held.open();
+  expect((await final).turn.annotations).toMatchObject([{ kind: 'stalled' }]);
+});
+
+test('sessions that are told to wait a second back off all the same, and not in step', async () => {
+  const sessions = [1, 2, 3].map(() => scripted(() => ({ error: { status: 429, retryAfterMs: 1000 } })));
+  const handles = sessions.map(({ agent }) => agent.send('Go.'));
+  await Promise.all(sessions.map(({ seen }) => seen('step:reset', 3)));
+  for (const handle of handles) handle.cancel();
+  const delays = sessions.map(({ events }) => events.flatMap(({ retryInMs }) => retryInMs ?? []));
+  expect(Math.min(...delays.flat())).toBeGreaterThanOrEqual(1000);
+  expect(Math.min(...delays.map(([, , third]) => third))).toBeGreaterThanOrEqual(1500);
+  expect(new Set(delays.map(([first]) => first)).size).toBeGreaterThan(1);
+});
+
+test("a guard that hangs is ended by its tool's timeout, and the tool does not run", async () => {
+  let runs = 0;
+  const pay = simpleTool('pay', () => runs++, { guards: [never], timeout: 100, schema: z.object({}) });
+  const { agent } = scripted([call('pay'), 'Gave up.'], { tools: [pay] });
+  expect((await agent.send('Pay.', { timeout: 5000 }).final).response).toBe('Gave up.');
+  expect([runs, agent.messages[2].content[0].content]).toEqual([0, expect.stringMatching(/not run.*timed out/)]);
+});
+
+describe('a session that nothing runs', () => {
+  test('says so from its first send, and goes on when a worker comes', slow, async () => {
+    const { client, session, deploy } = deployment();
+    const { id } = await session.submit({ message: 'Hi.' });
+    await expectStalled(client, session, /No worker is running.*longhaul worker/);
+    expect(await client.list({ state: 'running' })).toHaveLength(1);
+    await deploy(scriptedConfig(['Hello.']));
+    expect((await session.result(id)).response).toBe('Hello.');
+    expect(await session.status()).not.toHaveProperty('stalled');
+  });
+
+  test(
+    'says so while it waits for an approval, and a cancel clears that though its context store is gone',
+    slow,
+    async () => {
+      const { client } = await fleet({});
+      const { taskQueue } = client.backend.settings;
+      const sessionId = randomUUID();
+      const host = startProgram(
+        `import { Agent, MemoryContextStore, tool } from 'longhaul';
+       import { scriptedProvider } from 'longhaul/testing';
+       import { z } from 'zod';
+       const pay = tool({ name: 'pay', description: '', schema: z.object({}), needsApproval: true, execute() {} });
+       const provider = scriptedProvider([{ toolCalls: [{ name: 'pay' }] }]);
+       const agent = new Agent({ provider, model: 'm', sessionId: '${sessionId}', tools: [pay], contextStore: new MemoryContextStore() });
+       agent.on(({ type }) => console.log(type));
+       await agent.send('Pay.').final;`,
+        { LONGHAUL_TASK_QUEUE: taskQueue },
+      );
+      await host.printed('approval:requested');
+      await host.kill();
+      const session = client.session(sessionId);
+      await expectStalled(client, session, /No worker is running this session/);
+      await session.cancel();
+      await expect
+        .poll(() => lineOf(client, session))
+        .toMatchObject({ state: 'idle', pendingApprovals: [], last: { status: 'cancelled' } });
+    },
+  );
+
+  test('because its workflow was terminated is listed as closed and failed, with no approval', async () => {
+    const tools = [simpleTool('pay', () => 'Paid.', { needsApproval: true })];
+    const { client, session, deploy } = deployment();
+    await deploy(scriptedConfig([call('pay'), 'Done.'], { tools }));
+    const { id } = await session.submit({ message: 'Pay.' });
+    await until(async () => (await lineOf(client, session)).pendingApprovals.length);
+    await temporal.workflow.getHandle(session.sessionId).terminate();
+    await expect
+      .poll(() => client.list({ failed: true }))
+      .toMatchObject([{ state: 'closed', pendingApprovals: [], last: { id, error: { code: 'terminated' } } }]);
+    expect(await client.list({ state: 'waiting' })).toEqual([]);
+    expect((await session.retry().final).response).toBe('Done.');
+  });
+});
+
+test.skipIf(noPostgres)('while Postgres is down, status() says so and a cancel ends the turn', slow, async () => {
+  const postgres = await startPostgres();
+  const options = { ...runtime, home: scratch(), taskQueue: `test-${randomUUID()}`, store: postgres.url };
+  onTestFinished(async () => {
+    await Runtime.for(options).stop();
+    await postgres.destroy();
+  });
+  const held = gate();
+  const { agent } = scripted([call('work'), 'Back.'], { tools: [simpleTool('work', held.pass)], runtime: options });
+  const handle = agent.send('Go.');
+  await held.reached;
+  await postgres.stop();
+  held.open();
+  await expect.poll(async () => (await agent.status()).stalled, WITHIN).toEqual(stallWith(/store/));
+
+  const cancelledAt = Date.now();
+  handle.cancel();
+  await expect(handle.final).rejects.toMatchObject({ code: 'CANCELLED' });
+  expect(Date.now() - cancelledAt).toBeLessThan(10_000);
+  await postgres.start();
+  expect((await agent.send('Again.').final).response).toBe('Back.');
+});
