@@ -2,6 +2,6 @@ import { anthropic, defineConfig } from 'longhaul';
 
 export default defineConfig({
   agents: {
-    assistant: { provider: anthropic(), model: 'claude-sonnet-5-6', system: 'Answer briefly.' },
+    assistant: { provider: anthropic(), model: 'claude-sonnet-5-5', system: 'Answer briefly.' },
   },
 });

@@ -2,7 +2,7 @@
 import { createInterface } from 'node:readline/promises';
 import { Agent, anthropic, promptCompactor } from 'longhaul';
 
-const agent = new Agent({ provider: anthropic(), model: 'claude-sonnet-5-6', sessionId: 'example-chat' });
+const agent = new Agent({ provider: anthropic(), model: 'claude-sonnet-5-5', sessionId: 'example-chat' });
 agent.setCompaction(promptCompactor());
 agent.on((event) => {
   if (event.type === 'text:delta') process.stdout.write(event.delta);

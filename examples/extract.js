@@ -8,6 +8,6 @@ const instruct = new Instruct({
 }).withInput('audience', 'a new colleague');
 instruct.addFile(await loadFile(process.argv[2]));
 
-const result = await new Agent({ provider: anthropic(), model: 'claude-sonnet-5-6' }).send(instruct).final;
+const result = await new Agent({ provider: anthropic(), model: 'claude-sonnet-5-5' }).send(instruct).final;
 if (!result.ok) throw new Error(result.error.message);
 console.log(`${result.response.title}: ${result.response.topics.join(', ')}`);

@@ -40,7 +40,7 @@ const server = await startModelServer(({ messages, system }) => {
   overloaded = true;
   return { error: { status: 529, message: 'Overloaded', retryAfterMs: 700 } };
 });
-const model = { provider: anthropic({ baseURL: server.url }), model: 'claude-sonnet-4-5' };
+const model = { provider: anthropic({ baseURL: server.url }), model: 'claude-sonnet-5-5' };
 const lookup = tool({
   name: 'lookup',
   description: '',

@@ -2,6 +2,8 @@ import type { Session } from './api.js';
 
 const isBetweenTurns = (state: Session['state']) => state === 'idle' || state === 'closed';
 
+export const hasFailed = ({ state, last }: Session) => last?.status === 'failed' && isBetweenTurns(state);
+
 /** Badges for a session that cannot go on, or whose last turn did not finish. */
 export function HealthBadges({ state, last, stalled }: Session) {
   return (
@@ -21,8 +23,8 @@ export function HealthBadges({ state, last, stalled }: Session) {
 }
 
 /** Why the session cannot go on, or why its last turn failed. */
-export function problemOf({ state, last, stalled }: Session): string | undefined {
+export function problemOf(session: Session): string | undefined {
+  const { last, stalled } = session;
   if (stalled) return `Stalled since ${new Date(stalled.since).toLocaleString()}: ${stalled.reason}`;
-  const hasFailed = last?.status === 'failed' && isBetweenTurns(state);
-  return hasFailed ? `The last turn failed: ${last.error?.message ?? 'no reason was given.'}` : undefined;
+  return hasFailed(session) ? `The last turn failed: ${last?.error?.message ?? 'no reason was given.'}` : undefined;
 }

@@ -6,7 +6,7 @@ import { ApprovalCard } from './approvals.js';
 import { Chart } from './chart.js';
 import { Composer, randomId } from './composer.js';
 import { useFeed, type Feed } from './feed.js';
-import { HealthBadges, problemOf } from './health.js';
+import { hasFailed, HealthBadges, problemOf } from './health.js';
 import { sessionLink } from './routes.js';
 import { TranscriptView } from './transcript.js';
 
@@ -22,10 +22,12 @@ interface Answer {
   stopped?: boolean;
   cleared?: number;
   compacted?: boolean;
+  recorded?: true;
   sessionId?: string;
 }
 
-function wordsFor({ stopped, cleared, compacted }: Answer): string {
+function wordsFor({ stopped, cleared, compacted, recorded }: Answer): string {
+  if (recorded) return 'Recorded. It takes effect when a worker is up.';
   if (stopped !== undefined) return stopped ? 'Stop requested.' : 'No turn is running.';
   if (cleared !== undefined) return `Cleared ${cleared} from the queue.`;
   return compacted === false ? 'This agent has no compaction.' : '';
@@ -77,6 +79,11 @@ function OpenSession({ session, info }: { session: Session; info?: Info }) {
           <p class="problem" role="alert">
             {problem}
           </p>
+        )}
+        {hasFailed(session) && (
+          <button title="Carry the failed turn on from its last finished step" onClick={() => control('retry')}>
+            Retry
+          </button>
         )}
       </header>
       <Chart steps={feed.steps} />

@@ -48,7 +48,7 @@ try {
   if (payments.join() !== expected.join()) throw new Error('An invoice was not paid exactly once.');
   console.log('The job finished, and no finished tool call was repeated.');
   console.log(
-    '\nWith a real model:\n  ANTHROPIC_API_KEY=… npx longhaul run "Explain durable execution" --model anthropic/claude-sonnet-5-6',
+    '\nWith a real model:\n  ANTHROPIC_API_KEY=… npx longhaul run "Explain durable execution" --model anthropic/claude-sonnet-5-5',
   );
 } finally {
   rmSync(folder, { recursive: true, force: true });

@@ -19,7 +19,7 @@ const effect = (name, options) =>
 
 const base = {
   provider: anthropic({ baseURL: process.env.CHAOS_MODEL, apiKey: 'scripted' }),
-  model: 'claude-sonnet-4-5',
+  model: 'claude-sonnet-5-5',
   retry: { stallTimeout: 3000 },
   tools: [effect('charge'), effect('refund', { needsApproval: true }), effect('lookup', { idempotent: true })],
 };

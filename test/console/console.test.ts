@@ -116,6 +116,27 @@ describe.skipIf(!chromiumPath)('the console (skipped without chromium on PATH)',
     expect([paid, await page.getByText('Allow pay?').count()]).toEqual([[4], 0]);
   });
 
+  test('says why a session is stalled and why its turn failed, and retries it', async () => {
+    const held = gate();
+    const replies = [
+      { error: { status: 529, message: 'Too busy.', retryAfterMs: 1500 } },
+      { error: { status: 401, message: 'The key was revoked.' } },
+      'Hello.',
+    ];
+    const script = async (_request, index) => (index === 1 && (await held.opened), replies[index]);
+    const { page, say, sees, press, answers } = await open(scriptedConfig(script), {
+      hash: '#token=console-token&new',
+    });
+    await page.getByRole('option', { name: 'a', exact: true }).waitFor({ state: 'attached' });
+    await say('Hi');
+    await sees(/^Stalled since.*Too busy/);
+    held.open();
+    await sees(/^The last turn failed.*key was revoked/);
+    await press('Retry');
+    await answers().toEqual(['Hello.']);
+    await page.getByText(/^The last turn failed/).waitFor({ state: 'detached' });
+  });
+
   describe.each(['inbox', 'session page'])('in the %s', (place) => {
     /** Payments of 5 and 7 euros wait. One of 9,000 comes from a sub-agent when the test lets it. */
     async function openPayments() {

@@ -58,6 +58,12 @@ describe.each(recordings)('the recording %s', (name) => {
     const { path, store } = await open();
     expect(await contentsOf(store)).toMatchObject(JSON.parse(`${read('contents.json')}`));
 
+    const failed = await store.listSessions({ limit: 1000, failed: true });
+    expect(failed).toContainEqual(
+      expect.objectContaining({ sessionId: 'rejected', last: expect.objectContaining({ status: 'failed' }) }),
+    );
+    expect(failed.map(({ sessionId }) => sessionId)).not.toContain('plain');
+
     const options = { ...runtime, store: path, taskQueue: randomUUID() };
     const [worker, client] = [await startWorker({ agents }, options), connect(options)];
     onTestFinished(() => client.close().then(() => worker.stop()));
@@ -65,5 +71,9 @@ describe.each(recordings)('the recording %s', (name) => {
     expect((await client.session('long').send('plain').final).response).toBe('Hello.');
     expect((await client.session('long').snapshot()).messages.slice(0, -2)).toEqual(before);
     await client.session('long').delete();
+
+    const retried = await client.session('fatal').retry().final;
+    expect(retried.response).toBe('Done.');
+    await client.session('fatal').delete();
   });
 });

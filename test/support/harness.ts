@@ -100,6 +100,23 @@ export async function fleet(agents, config = {}) {
   return { client, worker, options, session: (agent, params?) => client.session(randomUUID(), { agent, params }) };
 }
 
+/** Workers of the agent "a" that come and go on one task queue, with a store that nothing else uses. */
+export function deployment(settings = {}) {
+  const options = { ...runtime, home: scratch(), taskQueue: `test-${randomUUID()}`, ...settings };
+  const client = connect(options);
+  let worker;
+  onTestFinished(async () => {
+    await client.close();
+    await worker?.stop();
+  });
+  /** With no agent, no worker is left. */
+  async function deploy(agent?) {
+    await worker?.stop();
+    worker = agent && (await startWorker({ agents: { a: agent } }, options));
+  }
+  return { client, deploy, options, session: client.session(randomUUID(), { agent: 'a' }) };
+}
+
 /** The configuration of an agent with a scripted model. */
 export const scriptedConfig = (script, config = {}) => ({
   provider: scriptedProvider(script),

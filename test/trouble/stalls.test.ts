@@ -1,13 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import Sqlite from 'libsql';
-import { createAgentTool, MemoryContextStore, promptCompactor, RetryableToolError, startWorker } from 'longhaul';
-import { connect } from 'longhaul/client';
+import { createAgentTool, MemoryContextStore, promptCompactor, RetryableToolError } from 'longhaul';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { z } from 'zod';
 import { Runtime } from '../../dist/runtime/runtime.js';
 import {
   call,
+  deployment,
   fleet,
   gate,
   logOf,
@@ -42,22 +42,6 @@ function warnings() {
   process.on('warning', collect);
   onTestFinished(() => void process.off('warning', collect));
   return lines;
-}
-
-/** Workers that come and go on one task queue, with a store that nothing else uses. */
-function deployment(settings = {}) {
-  const options = { ...runtime, home: scratch(), taskQueue: `test-${randomUUID()}`, ...settings };
-  const client = connect(options);
-  let worker;
-  onTestFinished(async () => {
-    await client.close();
-    await worker?.stop();
-  });
-  async function deploy(agent?) {
-    await worker?.stop();
-    worker = agent && (await startWorker({ agents: { a: agent } }, options));
-  }
-  return { client, deploy, options, session: client.session(randomUUID(), { agent: 'a' }) };
 }
 
 /** Makes the store refuse to change sessions, as a full disk would. Returns the function that ends that. */

@@ -1,0 +1,49 @@
+import { randomUUID } from 'node:crypto';
+import { resolve } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { modelServer } from '../providers/helpers.js';
+import { deployment, scratch, scriptedConfig, startNode, temporal } from '../support/harness.js';
+
+function commandFor({ home, taskQueue }) {
+  const env = { LONGHAUL_HOME: home, LONGHAUL_TASK_QUEUE: taskQueue, ANTHROPIC_API_KEY: 'test' };
+  return (...args) => startNode([resolve('dist/cli/main.js'), ...args], env, { cwd: home }).exited;
+}
+
+describe('a failed turn', { tags: ['slow'] }, () => {
+  test.each([[['retry']], [['run', '--session']]])('is listed with its reason, and %s carries it on', async (words) => {
+    const model = await modelServer([{ error: { status: 401, message: 'The key was revoked.' } }, 'Hello.']);
+    const longhaul = commandFor({ home: scratch(), taskQueue: `test-${randomUUID()}` });
+    const id = randomUUID();
+    const flags = ['--model', 'anthropic/claude-sonnet-5-5', '--base-url', model.url];
+    expect((await longhaul('run', 'Hi.', '--session', id, ...flags)).code).toBe(1);
+    expect((await longhaul('sessions', '--failed')).stdout).toMatch(new RegExp(`${id}.*failed.*\\n.*key was revoked`));
+    expect((await longhaul('show', id)).stdout).toContain(`longhaul retry ${id}`);
+
+    expect(await longhaul(...words, id)).toMatchObject({ code: 0, stdout: expect.stringContaining('Hello.') });
+    expect(model.requests.at(-1).body.messages).toHaveLength(1);
+    expect(JSON.parse((await longhaul('sessions', '--failed', '--json')).stdout)).toEqual([]);
+    expect(await longhaul('retry', id)).toMatchObject({ code: 1, stderr: expect.stringContaining('nothing to retry') });
+  });
+});
+
+describe('doctor fails while work waits for a worker', { tags: ['slow'] }, () => {
+  test('that a client sent, and passes once one has done it', async () => {
+    const { session, deploy, options } = deployment();
+    const doctor = () => commandFor(options)('doctor');
+    const { id } = await session.submit({ message: 'Hi.' });
+    const complaint = new RegExp(`✗ Sessions.*${session.sessionId}: No worker.*longhaul worker`, 's');
+    await expect.poll(doctor).toMatchObject({ code: 1, stdout: expect.stringMatching(complaint) });
+    await deploy(scriptedConfig(['Hello.']));
+    await session.result(id);
+    expect(await doctor()).toMatchObject({ code: 0, stdout: expect.stringContaining('✓ Sessions') });
+  });
+
+  test('that only Temporal knows of', async () => {
+    const { options } = deployment();
+    const { taskQueue } = options;
+    await temporal.workflow.start('agentSession', { workflowId: randomUUID(), taskQueue, args: [{ agent: 'a' }] });
+    await expect
+      .poll(() => commandFor(options)('doctor'))
+      .toMatchObject({ code: 1, stdout: expect.stringContaining('✗ Sessions: Work is waiting') });
+  });
+});
