@@ -52,10 +52,14 @@ const say = (message, options) => (session) => settle(session.send(message, opti
 
 const SCENARIOS = {
   ...Object.fromEntries(
-    'plain parallel local slow pinned flaky fatal overloaded rejected overflow truncated paused long large expiring nap'
+    'plain parallel local slow pinned flaky fatal overloaded rejected refused overflow truncated paused long large expiring nap'
       .split(' ')
       .map((message) => [message, say(message)]),
   ),
+  async retried(session) {
+    await session.send('unpaid').final;
+    await session.retry().final;
+  },
   sequential: say('parallel', { parallelToolCalls: false }),
   timeout: say('stall', { timeout: 300 }),
   approved: (session) => decide(session, 'gated', { approved: true, input: { edited: true } }),

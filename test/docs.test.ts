@@ -7,6 +7,7 @@ import { scratch, startProgram, temporal } from './support/harness.js';
 // A ```js block is a whole program. Fragments and signatures use ```ts.
 const pages = [
   'README.md',
+  'CHANGELOG.md',
   ...readdirSync('docs')
     .filter((name) => name.endsWith('.md'))
     .map((name) => `docs/${name}`),

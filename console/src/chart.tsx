@@ -1,5 +1,5 @@
 import { formatCost } from '../../src/core/usage.js';
-import type { Stats } from '../../src/events.js';
+import type { Step } from './feed.js';
 
 const MOST_BARS = 150;
 const FEWEST_BARS = 24;
@@ -37,14 +37,14 @@ function Bars({ name, values, format }: { name: string; values: number[]; format
   );
 }
 
-export function Chart({ steps }: { steps: Stats[] }) {
+export function Chart({ steps }: { steps: Step[] }) {
   if (!steps.length) return null;
   const costs = steps.flatMap(({ cost }) => cost ?? []);
   return (
     <div class="charts">
       <Bars
         name="Context per step"
-        values={steps.map((step) => step.in)}
+        values={steps.map(({ tokens }) => tokens)}
         format={(tokens) => `${tokens.toLocaleString('en')} tokens`}
       />
       {costs.length === steps.length ? (

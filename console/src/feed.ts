@@ -1,22 +1,29 @@
 import { createParser } from 'eventsource-parser';
 import { useEffect, useState } from 'preact/hooks';
-import { Transcript, type SessionEvent, type Stats, type TurnEvent } from '../../src/events.js';
+import { Transcript, type SessionEvent, type TurnEvent } from '../../src/events.js';
 import { request, sessionPath } from './api.js';
 
 /** A long session shows its last events at once, and the rest when it has loaded. */
 const TAIL_EVENTS = 400;
 const RECONNECT_MS = 1000;
 
+export interface Step {
+  /** How large the model's context was. */
+  tokens: number;
+  cost?: number;
+}
+
 /** A session's events, reduced. */
 export class Feed {
   readonly transcript = new Transcript();
-  readonly steps: Stats[] = [];
+  readonly steps: Step[] = [];
 
   constructor(readonly isWhole: boolean) {}
 
   apply(event: SessionEvent): void {
     this.transcript.apply(event);
-    if (event.type === 'step:end') this.steps.push(event.usage);
+    if (event.type === 'step:end')
+      this.steps.push({ tokens: event.contextTokens ?? event.usage.in, cost: event.usage.cost });
     const retry = retryNote(event, event.offset);
     if (retry) this.transcript.apply(retry);
   }

@@ -50,7 +50,7 @@ export function modelStep(input: ModelInput, context: ActivityContext): Promise<
         (reason) => output.voidReply(reason, 0),
       );
       const reply = await describeReply(generated, input, { ...attempt, messages }, options, context);
-      return { ...reply, usage: billed(), isVerified };
+      return { ...reply, usage: billed(), contextTokens: generated.usage.in, isVerified };
     } catch (error) {
       if (error instanceof NeedsCompaction) {
         const refusedTokens = input.trial && agent.context(messages).total;

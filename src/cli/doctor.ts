@@ -1,5 +1,5 @@
 import { LonghaulClient } from '../client/connect.js';
-import { noWorkerReason } from '../client/inspector.js';
+import { NO_WORKFLOW, noWorkerReason } from '../client/inspector.js';
 import { hasSearchAttributes, registerCommand } from '../client/search-attributes.js';
 import { hasWaitingWork, hasWorker } from '../client/workers.js';
 import { messageOf } from '../core/errors.js';
@@ -44,13 +44,21 @@ const CHECKS: Record<string, () => Promise<string>> = {
     const runtime = await projectRuntime();
     const client = new LonghaulClient(runtime);
     const sessions = await client.list({ limit: Infinity });
-    const stalls = sessions.flatMap(({ sessionId, stalled }) => (stalled ? `${sessionId}: ${stalled.reason}` : []));
+    // These may be another namespace's, and no work of theirs waits in this one.
+    const elsewhere = sessions.filter(({ stalled }) => stalled?.reason === NO_WORKFLOW).length;
+    const stalls = sessions.flatMap(({ sessionId, stalled }) =>
+      stalled && stalled.reason !== NO_WORKFLOW ? `${sessionId}: ${stalled.reason}` : [],
+    );
     if (stalls.length)
       throw new Error([`${stalls.length} cannot go on.`, ...stalls.slice(0, LISTED_STALLS)].join('\n  '));
     if (!(await hasWorker(runtime)) && (await hasWaitingWork(runtime)))
       throw new Error(`Work is waiting. ${noWorkerReason(undefined, runtime.settings.taskQueue)}`);
     const failed = sessions.filter(({ last }) => last?.status === 'failed').length;
-    return `none stalled${failed ? `; ${failed} failed, which "longhaul sessions --failed" lists` : ''}`;
+    return [
+      'no work is held up',
+      ...(failed ? [`${failed} failed, which "longhaul sessions --failed" lists`] : []),
+      ...(elsewhere ? [`${elsewhere} unfinished, with no workflow in this namespace`] : []),
+    ].join('; ');
   },
 };
 

@@ -10,6 +10,8 @@ import { WorkflowLink, type RunningWorkflow } from './workflow-link.js';
 /** A worker that has just started may not have polled yet. */
 const FIRST_POLL_MS = 2000;
 
+export const NO_WORKFLOW = 'Temporal has no running workflow for this session. The next send revives it.';
+
 const stallSince = (time: number, reason: string): Stall => ({ reason, since: new Date(time).toISOString() });
 
 export const isActive = (session: StoredSession): boolean => !isAtRest(listedStateOf(session));
@@ -49,8 +51,7 @@ export class Inspector {
       return { ...session, stalled: (await this.stallOf(workflow, session)) ?? session.stalled };
     if (sentAt) return isStillSending ? session : store.expectNothing(id, sentAt).then(reread);
     // A workflow that Temporal does not know may be in another cluster, so nothing is changed.
-    if (!workflow || workflow.firstRunId !== incarnation)
-      return stalledBy('Temporal has no running workflow for this session. The next send revives it.');
+    if (!workflow || workflow.firstRunId !== incarnation) return stalledBy(NO_WORKFLOW);
     return store.closeAbandoned(id, incarnation).then(reread);
   }
 

@@ -120,7 +120,7 @@ export type TurnEventBody =
   | { type: 'step:reset'; partIds: string[]; reason: string; retryInMs?: number }
   | ({ type: 'notice' } & Notice)
   /** A model reply was committed. */
-  | { type: 'step:end'; usage: Stats }
+  | { type: 'step:end'; usage: Stats; contextTokens?: number }
   | PartEvent
   | AnnotationEvent;
 

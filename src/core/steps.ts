@@ -91,7 +91,10 @@ export interface CallPlan {
 export interface ModelReply {
   type: 'reply';
   message: AssistantMessage;
+  /** What the step was billed, failed attempts included. */
   usage: Stats;
+  /** The input tokens of the request that was answered. */
+  contextTokens?: number;
   calls: CallPlan[];
   /** The provider's words on an unusual ending. */
   detail?: string;

@@ -46,8 +46,11 @@ export async function fitImage(data: string, limits: ImageLimits): Promise<Image
   const { default: sharp } = await import('sharp');
   // By default sharp also fails on warnings, which many sound photos cause.
   const image = sharp(bytes, { failOn: 'error', autoOrient: true, limitInputPixels: false });
+  const header = await image.metadata().catch(() => undefined);
+  // It only starts like an image, so nothing is known of it here either.
+  if (!header) return { isUnknown: true };
   try {
-    const { autoOrient: size, orientation = 1, pages = 1 } = await image.metadata();
+    const { autoOrient: size, orientation = 1, pages = 1 } = header;
     if (size.width * size.height > MAX_PIXELS) return { problem: `it has ${inPixels(size)} pixels, which is too many` };
 
     const factor = Math.min(1, limits.side / Math.max(size.width, size.height));

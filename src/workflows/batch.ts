@@ -108,14 +108,15 @@ export function answerInterrupted(
 }
 
 /** Commits a reply together with the results of its calls, which must all have one. */
-export function commitBatch(session: LiveSession, { reply: { message, usage }, results, progress }: Batch): void {
+export function commitBatch(session: LiveSession, { reply, results, progress }: Batch): void {
+  const { message, usage, contextTokens } = reply;
   for (const called of results) session.spend(called!.usage);
   const content = results.map((called, position) => withEditNote(called!.result, progress[position]?.decision?.input));
   session.commitStep(
     message,
     ...(content.length ? [{ role: 'tool' as const, id: `${message.id}.results`, content }] : []),
   );
-  session.emit({ type: 'step:end', usage });
+  session.emit({ type: 'step:end', usage, contextTokens });
 }
 
 /** The conversation keeps the call as the model wrote it, so the model must be told what really ran. */

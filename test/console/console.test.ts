@@ -223,10 +223,10 @@ describe.skipIf(!chromiumPath)('the console (skipped without chromium on PATH)',
     const { page, say, sees, answers, work } = await open(scriptedConfig(['Here now']), { withWorker: false });
     await sees('No worker is running');
     await say('Anyone?');
-    await sees('waiting for a worker');
+    await sees(/^Stalled since.*No worker is running on task queue/);
     await work();
     await answers().toEqual(['Here now']);
-    await page.getByText('No worker is running').waitFor({ state: 'detached' });
+    await page.getByText('No worker is running').first().waitFor({ state: 'detached' });
   });
 
   test('a token link pasted over the sign-in page signs in and leaves the address bar', async () => {

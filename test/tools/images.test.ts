@@ -113,9 +113,7 @@ test('a photo that was taken sideways is sent upright', async () => {
 });
 
 test('what is corrupt or would unpack to gigabytes becomes a note', async () => {
-  const whole = await Promise.all(
-    (['png', 'jpeg', 'webp', 'gif'] as const).map((to) => noise(99, 99)[to]().toBuffer()),
-  );
+  const whole = await Promise.all((['png', 'jpeg'] as const).map((to) => noise(99, 99)[to]().toBuffer()));
   const garbled = Buffer.from(whole[0]!).fill(7, 5000, 5100);
   const bomb = Buffer.from(whole[0]!);
   bomb.writeUInt32BE(50_000, 16);
@@ -131,9 +129,9 @@ test('what is corrupt or would unpack to gigabytes becomes a note', async () => 
   expect(parts).toEqual(notices.map((notice) => ({ type: 'text', text: `[${notice}]` })));
 });
 
-test('bytes of no known type are left for the provider to take or refuse', async () => {
+test('bytes of no known type or size are left for the provider to take or refuse', async () => {
   const svg = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>';
-  const given = ['', '<html>Not found</html>', svg].map((text) => image(Buffer.from(text)));
+  const given = ['', '<html>Not found</html>', svg, 'GIF89a'].map((text) => image(Buffer.from(text)));
   expect(await fit([user(...given)])).toMatchObject({ parts: given, notices: [] });
 });
 

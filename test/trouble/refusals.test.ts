@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { anthropic, MCP, promptCompactor, ProviderError } from 'longhaul';
+import { anthropic, MCP, openaiCompatible, promptCompactor, ProviderError } from 'longhaul';
 import { scriptedProvider } from 'longhaul/testing';
 import sharp from 'sharp';
 import { expect, onTestFinished, test } from 'vitest';
@@ -191,11 +191,14 @@ test('what a fallback refuses is repaired for it alone', async () => {
   expect(has(provider.requests.at(-1).messages, 'files.test')).toBe(true);
 });
 
-test('a reply that promises a call and holds none is asked for again', async () => {
-  const server = await modelServer([{ stopReason: 'tool_use' }, 'The whole answer.']);
-  const { agent } = scripted([], { provider: anthropic({ baseURL: server.url, apiKey: 'key' }) });
-  expect((await agent.send('Work.').final).response).toBe('The whole answer.');
-});
+test.each([anthropic, openaiCompatible])(
+  'a reply of %o that promises a call and holds none is asked for again',
+  async (provider) => {
+    const server = await modelServer([{ stopReason: 'tool_use' }, 'The whole answer.']);
+    const { agent } = scripted([], { provider: provider({ baseURL: server.url, apiKey: 'key' }) });
+    expect((await agent.send('Work.').final).response).toBe('The whole answer.');
+  },
+);
 
 /** What a provider might dislike in a conversation. Each gets a request, and says whether it has that. */
 const partsOf = ({ messages }) => messages.flatMap(({ content }) => (Array.isArray(content) ? content : []));

@@ -42,7 +42,8 @@ const THINKING = 0;
 const TEXT = 1;
 const FIRST_CALL = 2;
 
-const COMPLETE = ['stop', 'tool_calls', 'function_call', 'end_turn', 'stop_sequence', 'eos', 'eos_token'];
+const CALLED = ['tool_calls', 'function_call'];
+const COMPLETE = [...CALLED, 'stop', 'end_turn', 'stop_sequence', 'eos', 'eos_token'];
 const OTHER_REASONS = new Map<string, FinishReason>([
   ['length', 'max_tokens'],
   ['model_length', 'context_window_exceeded'],
@@ -117,7 +118,8 @@ export class ChatDecoder implements Decoder<Chunk> {
     const detail = `finish reason ${said}`;
     if (SERVER_FAULTS.includes(said)) throw providerError('server_error', this.source, { message: detail });
     // Servers say `stop` after calls, and after a refusal.
-    const byContent = this.#refused ? 'refusal' : this.#calls.any ? 'tool_use' : 'end_turn';
+    const hasCalled = this.#calls.any || CALLED.includes(said);
+    const byContent = this.#refused ? 'refusal' : hasCalled ? 'tool_use' : 'end_turn';
     const reason = COMPLETE.includes(said) ? byContent : OTHER_REASONS.get(said);
     const usage = this.#report && countsOf(this.#report);
     const finish: Finish = { type: 'finish', reason: reason ?? 'error', usage, ...(!reason && { detail }) };
