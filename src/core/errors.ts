@@ -41,7 +41,7 @@ export class StoreFailure extends LonghaulError {
   }
 }
 
-const RETRYABLE_CODES = [
+export const RETRYABLE_CODES = [
   'rate_limit',
   'overloaded',
   'server_error',
@@ -58,7 +58,7 @@ export type ProviderErrorCode =
   | 'context_overflow'
   | 'invalid_request';
 
-const NOT_FOUND = 404;
+export const NOT_FOUND = 404;
 
 /** How a provider reports a failed request. The code decides whether it is retried. */
 export class ProviderError extends LonghaulError {

@@ -1,3 +1,4 @@
+import { NOT_FOUND, RETRYABLE_CODES } from './errors.js';
 import type { Failure, LastTurn, Outcome } from './protocol.js';
 
 export const NOTHING_TO_RETRY = "only the session's last send can be retried, and only if it failed";
@@ -12,13 +13,7 @@ export function lastTurnOf(id: string, { error, stopReason }: Outcome): LastTurn
 const CAUSES_OUTSIDE_THE_CONVERSATION = [
   'auth',
   'quota',
-  'rate_limit',
-  'overloaded',
-  'server_error',
-  'connection',
-  'stalled',
-  'cut_stream',
-  'malformed_reply',
+  ...RETRYABLE_CODES,
   'worker_lost',
   'unknown_agent',
   'invalid_agent',
@@ -26,7 +21,6 @@ const CAUSES_OUTSIDE_THE_CONVERSATION = [
   'file_unresolved',
   'error',
 ];
-const NOT_FOUND = 404;
 
 function hasOutsideCause({ code, status = NOT_FOUND }: Failure): boolean {
   // A wrong model name or URL, or an option that was refused before any request.

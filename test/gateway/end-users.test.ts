@@ -29,7 +29,7 @@ async function serveAgent(agent, grant = true) {
 test('an end user may not choose request options, and the hook sees those that were asked for', async () => {
   const config = scriptedConfig(() => 'Hello.');
   const { send, asked } = await serveAgent(config);
-  const options = { toolChoice: { name: 'refund' } };
+  const options = { toolChoice: { type: 'tool', name: 'refund' } };
   expect(await send({ options })).toMatchObject({ status: 403, text: expect.stringContaining('options') });
   expect([asked[0].options, config.provider.requestCount]).toEqual([options, 0]);
 });
