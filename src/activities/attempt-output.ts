@@ -78,15 +78,17 @@ export class AttemptOutput {
       this.emit({ type: 'step:reset', partIds, reason: oneLine(redact(reason), 2000), retryInMs });
   }
 
-  repairsFor(model: string): Repair[] {
+  repairsFor(model: string): KeptRepair[] {
     return this.#repairs.filter((repair) => repair.model === model);
   }
 
-  /** Also forgets the repairs of messages that are no longer in the `conversation`. */
-  keepRepairs(model: string, added: Repair[], conversation: readonly Message[]): void {
+  /** Replaces the model's repairs. Also forgets those of messages that are no longer in the `conversation`. */
+  keepRepairs(model: string, repairs: Repair[], conversation: readonly Message[]): void {
     const ids = new Set(conversation.map(({ id }) => id));
-    const current = this.#repairs.filter((repair) => !('message' in repair) || ids.has(repair.message));
-    this.#repairs = [...current, ...added.map((repair) => ({ ...repair, model }))];
+    this.#repairs = [
+      ...this.#repairs.filter((repair) => repair.model !== model),
+      ...repairs.map((repair) => ({ ...repair, model, neededAt: Date.now() })),
+    ].filter((repair) => !('message' in repair) || ids.has(repair.message));
     this.#hasNewRepairs = true;
     this.#events.requestWrite();
   }

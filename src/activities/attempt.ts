@@ -37,6 +37,11 @@ export interface StreamAttempt {
   meter?: Meter;
   messages: Message[];
   signal: AbortSignal;
+  windingDown: AbortSignal;
+  /** Names the step, across its attempts. */
+  stepKey: string;
+  /** How many of those have failed. */
+  failures: number;
   stallTimeout: number;
   output: AttemptOutput;
   /** What the step has cost so far, its earlier attempts included. */
@@ -49,7 +54,7 @@ export async function withAttempt<T>(
   context: ActivityContext,
   work: (attempt: StreamAttempt) => Promise<T>,
 ): Promise<T> {
-  const { store, conversations, dropped } = context;
+  const { store, conversations, dropped, windingDown } = context;
   const { session, turnId, step, dispatch } = input;
   const attempt: Attempt = { session, turnId, step, dispatch, attempt: context.attempt };
   await store.applyJournalQuickly(session, input.journal);
@@ -86,8 +91,9 @@ export async function withAttempt<T>(
     const stallTimeout = agent.stallTimeout ?? STALL_TIMEOUT_MS * 2 ** Math.min(writer.failures, 3);
     const scope = { sessionId: session.id, turnId, traceparent: input.traceparent };
     const meter = meterFor(store, session, agent);
+    const progress = { stepKey: `${session.incarnation} ${step}`, failures: writer.failures, billed };
     const working = withinTurn(session.id, () =>
-      work({ agent, scope, meter, messages, signal, stallTimeout, output, billed }),
+      work({ agent, scope, meter, messages, signal, windingDown, stallTimeout, output, ...progress }),
     );
     const result = await unlessAborted(signal, working);
     await Promise.all([output.close(), flushed]);
@@ -96,6 +102,7 @@ export async function withAttempt<T>(
   } catch (error) {
     await output.close();
     signal.throwIfAborted();
+    if (error instanceof StepClosed) throw error;
     if (error instanceof StoreFailure) throw new RetryLater(error.code, error.message, STORE_RETRY_MS);
     const verdict = judge(error, agent, writer);
     const retryInMs = verdict instanceof RetryLater ? verdict.delayMs : undefined;

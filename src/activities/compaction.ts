@@ -14,15 +14,18 @@ import { repairMessages } from './recovery/apply.js';
 export function compactConversation(input: CompactInput, context: ActivityContext): Promise<CompactResult> {
   return withAttempt(input, context, async ({ messages: stored, ...attempt }) => {
     const { agent, scope, output, signal } = attempt;
-    const { trigger, session, step, refusedTokens = Infinity } = input;
-    const compaction = trigger === 'overflow' ? agent.overflowCompaction : agent.compaction;
+    const { session, step, refusedTokens = Infinity } = input;
+    const isOverflow = input.trigger === 'overflow';
+    const compaction = isOverflow ? agent.overflowCompaction : agent.compaction;
     if (!compaction) return { type: 'unconfigured' };
     const partId = `${output.nextReplyId()}.0`;
     output.emit({ type: 'part:start', part: { id: partId, type: 'compaction', status: 'running' } });
 
+    const taskId = `${input.turnId}.user`;
+    // Unasked, we never cut a message that the model has yet to read.
+    const trigger = !agent.compaction && stored.at(-1)?.id === taskId ? 'beforeTurn' : input.trigger;
     // The message that opened the turn is not the compactor's to summarise.
     const held = trigger === 'beforeTurn' ? 1 : 0;
-    const taskId = `${input.turnId}.user`;
     const midTurn = trigger === 'betweenSteps' || trigger === 'overflow';
     // What the model refused would be refused in a request for a summary too.
     const before = repairMessages(stored.slice(0, stored.length - held), output.repairsFor(agent.model), taskId);
@@ -44,7 +47,7 @@ export function compactConversation(input: CompactInput, context: ActivityContex
         return message;
       },
     };
-    const compacted = await agent.telemetry.compaction(scope, { trigger }, async () =>
+    const compacted = await agent.telemetry.compaction(scope, { trigger: input.trigger }, async () =>
       compaction.compact({ messages: structuredClone(before) }, compactionContext),
     );
 
@@ -57,7 +60,7 @@ export function compactConversation(input: CompactInput, context: ActivityContex
       );
     }
     const items = [...asReplacement(compacted.messages, stored), ...(held ? [stored.length - 1] : [])];
-    const onTrial = trigger === 'overflow' || undefined;
+    const onTrial = isOverflow || undefined;
     return { type: 'compacted', items, partId, summary: compacted.summary, usage: attempt.billed(), onTrial };
   });
 }

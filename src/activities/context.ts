@@ -85,6 +85,8 @@ export interface ActivityContext extends Services {
   attempt: number;
   /** Aborted when Temporal no longer wants this attempt's result. */
   dropped: AbortSignal;
+  /** Aborted when the workflow lets the work in hand finish but wants no more, as after `stop`. */
+  windingDown: AbortSignal;
   stall: StallWatch;
 }
 

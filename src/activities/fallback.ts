@@ -15,18 +15,29 @@ function rest({ provider, model }: ModelChoice, { retryAfterMs = DEFAULT_REST_MS
   resting.set(provider, (resting.get(provider) ?? new Map<string, number>()).set(model, until));
 }
 
+interface Hooks {
+  onSwitch?(this: void, reason: string): void;
+  /** Whether what a fallback threw is worse than waiting for a model that may come back. */
+  isLastResort?(this: void, error: unknown): boolean;
+}
+
 /** Asks the agent's models in order, until one is available. One pass is one attempt. */
 export async function withFallback<T>(
   models: readonly ModelChoice[],
   ask: (choice: ModelChoice) => Promise<T>,
-  onSwitch?: (reason: string) => void,
+  { onSwitch, isLastResort }: Hooks = {},
 ): Promise<T> {
   const line = [...models.filter((choice) => !isResting(choice)), ...models.filter(isResting)];
   const failures = new Map<ModelChoice, ProviderError>();
+  let lastResort: unknown;
   for (const [turn, choice] of line.entries()) {
     try {
       return await ask(choice);
     } catch (error) {
+      if (choice !== models[0] && isLastResort?.(error)) {
+        lastResort ??= error;
+        continue;
+      }
       if (!(error instanceof ProviderError)) throw error;
       const isUnavailable = error.retryable || error.code === 'quota';
       // A fallback that is set up badly must not end a turn that its first choice could still finish.
@@ -40,5 +51,5 @@ export async function withFallback<T>(
   const soonest = [...failures.values()]
     .filter(({ retryable }) => retryable)
     .sort((a, b) => (a.retryAfterMs ?? 0) - (b.retryAfterMs ?? 0));
-  throw soonest[0] ?? failures.get(models[0]!);
+  throw soonest[0] ?? lastResort ?? failures.get(models[0]!);
 }

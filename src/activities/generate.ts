@@ -111,7 +111,8 @@ async function stream(
       signal.throwIfAborted();
       timer.refresh();
       charge.count(event);
-      if (untilAnswer && charge.hasAnswer) return;
+      // Some APIs count the prompt, and only then refuse it.
+      if (untilAnswer && charge.hasAnswer && !['usage', 'ping'].includes(event.type)) return;
       if (event.type === 'finish') finish = event;
       else onEvent(event);
     }

@@ -18,6 +18,8 @@ import { generateWithRepairs, NeedsCompaction, type CompactionChance } from './r
 
 /** Each costs a summary, and is tried only if the one before at least halved the conversation. */
 const MAX_COMPACTIONS_FOR_ONE_STEP = 3;
+/** A moment's overload must not cost the conversation what only a smaller model has no room for. */
+const FAILURES_BEFORE_COMPACTING_FOR_A_FALLBACK = 3;
 
 export function modelStep(input: ModelInput, context: ActivityContext): Promise<ModelResult> {
   return withAttempt(input, context, async (attempt) => {
@@ -43,11 +45,15 @@ export function modelStep(input: ModelInput, context: ActivityContext): Promise<
     const outputSchema = input.schema && nativeSchema(input.schema);
     const request = { ...options, ...tools, system, messages, outputSchema, sessionId: input.session.id };
     const chance = compactionChance(input, attempt, messages);
+    const patience = Math.min(FAILURES_BEFORE_COMPACTING_FOR_A_FALLBACK, (agent.maxAttempts ?? Infinity) - 1);
     try {
       const generated = await withFallback(
         agent.models,
         ({ provider, model }) => generateWithRepairs(provider, { ...request, model }, attempt, chance),
-        (reason) => output.voidReply(reason, 0),
+        {
+          onSwitch: (reason) => output.voidReply(reason, 0),
+          isLastResort: (error) => error instanceof NeedsCompaction && attempt.failures < patience,
+        },
       );
       const reply = await describeReply(generated, input, { ...attempt, messages }, options, context);
       return { ...reply, usage: billed(), contextTokens: generated.usage.in, isVerified };

@@ -26,7 +26,6 @@ export class ToolFatalError extends LonghaulError {
 export class RetryableToolError extends LonghaulError {
   override name = 'RetryableToolError';
   readonly retryAfterMs?: number;
-
   constructor(message: string, options: { cause?: unknown; retryAfterMs?: number } = {}) {
     super('TOOL_RETRYABLE', message, options);
     this.retryAfterMs = options.retryAfterMs;
@@ -60,6 +59,13 @@ export type ProviderErrorCode =
 
 export const NOT_FOUND = 404;
 
+interface ProviderErrorOptions {
+  status?: number;
+  retryAfterMs?: number;
+  /** The code blames the key or the model's name, but the request's contents may be the cause. */
+  mayBeRefusal?: boolean;
+}
+
 /** How a provider reports a failed request. The code decides whether it is retried. */
 export class ProviderError extends LonghaulError {
   override name = 'ProviderError';
@@ -68,15 +74,16 @@ export class ProviderError extends LonghaulError {
   /** The delay that the provider asked for. */
   readonly retryAfterMs?: number;
 
-  constructor(code: ProviderErrorCode, message: string, options: { status?: number; retryAfterMs?: number } = {}) {
-    super(code, message);
-    this.status = options.status;
-    this.retryAfterMs = options.retryAfterMs;
-  }
+  /** The API may have turned down what was in the request, so it may take one with other contents. */
+  readonly isRefusal: boolean;
 
-  /** The API turned down what was in the request, so it may take one with other contents. */
-  get isRefusal(): boolean {
-    return this.code === 'context_overflow' || (this.code === 'invalid_request' && this.status !== NOT_FOUND);
+  constructor(code: ProviderErrorCode, message: string, options: ProviderErrorOptions = {}) {
+    super(code, message);
+    const { status, retryAfterMs, mayBeRefusal = false } = options;
+    this.status = status;
+    this.retryAfterMs = retryAfterMs;
+    this.isRefusal =
+      mayBeRefusal || code === 'context_overflow' || (code === 'invalid_request' && status !== NOT_FOUND);
   }
 
   get retryable(): boolean {

@@ -20,6 +20,9 @@ export type Repair =
   /** `spec` is the fingerprint of the tool, so that the repair lapses when the tool changes. */
   | { type: 'simpleTool' | 'noTool'; name: string; spec: string }
   /** Only the prompt asks for the output schema of this fingerprint. */
-  | { type: 'noOutputSchema'; schema: string };
+  | { type: 'noOutputSchema'; schema: string }
+  /** A request that asks for this `maxOutputTokens` gets a lower one, which leaves room for its conversation. */
+  | { type: 'outputLimit'; asked: number; tokens: number };
 
-export type KeptRepair = Repair & { model: string };
+/** `neededAt` is when the model last refused the request without it. */
+export type KeptRepair = Repair & { model: string; neededAt: number };

@@ -50,6 +50,8 @@ const MALFORMED = anyOf(
   /error parsing tool call/,
 );
 
+const ACCESS = /authenticat|permission|credential|api.?key|not[ _]found|does not exist/i;
+
 const PLACES_SHOWN = 5;
 
 const CODE_BY_STATUS: Record<number, ProviderErrorCode> = {
@@ -110,7 +112,12 @@ export function providerError(code: ProviderErrorCode, source: FailureSource, fa
   const more = places.length > PLACES_SHOWN ? ` and ${places.length - PLACES_SHOWN} more` : '';
   const where = places.length ? ` (at ${oneLine(redact(places.slice(0, PLACES_SHOWN).join(', ')), 400)}${more})` : '';
   const message = `${redact(source.label)} ${cause}${status ? ` (${status})` : ''}: ${said}${where}. ${fix}`.trimEnd();
-  return new ProviderError(code, message, { status, retryAfterMs });
+  return new ProviderError(code, message, { status, retryAfterMs, mayBeRefusal: mayBeRefusal(code, failure) });
+}
+
+/** Content filters and firewalls answer 403, and routers 404 when no host takes an image. */
+function mayBeRefusal(classed: ProviderErrorCode, { status, type, code, message }: ApiFailure): boolean {
+  return (status === 403 || status === 404) && classed !== 'quota' && !ACCESS.test(`${type} ${code} ${message}`);
 }
 
 export function classifyFailure(failure: ApiFailure, source: FailureSource): ProviderError {

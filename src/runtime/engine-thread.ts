@@ -38,7 +38,7 @@ async function relay(name: ActivityName, input: unknown): Promise<unknown> {
   // A cancellation request only ends retries: `stop` lets a stream finish, and `cancel` arrives through the store.
   const dropped = new Promise<never>((_resolve, reject) => {
     context.cancelled.catch((failure: unknown) => {
-      if (context.cancellationDetails?.cancelRequested) return;
+      if (context.cancellationDetails?.cancelRequested) return void main.windDownActivity(task);
       void main.dropActivity(task);
       reject(failure);
     });

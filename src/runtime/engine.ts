@@ -29,6 +29,7 @@ export interface EngineOptions {
 export interface MainThread extends BlobStore {
   runActivity(task: number, name: ActivityName, input: unknown, attempt: number): Promise<ActivityEnding>;
   dropActivity(task: number): void;
+  windDownActivity(task: number): void;
   fail(reason: string): void;
 }
 
@@ -47,7 +48,7 @@ const briefly = (call: Promise<void>) => unlessLate(STOP_TIMEOUT_MS, 'No answer.
 export class Engine {
   readonly #thread: Worker;
   readonly #rpc: BirpcReturn<EngineThread, MainThread>;
-  readonly #tasks = new Map<number, AbortController>();
+  readonly #tasks = new Map<number, { dropped: AbortController; windingDown: AbortController }>();
   #services!: Services;
   #drainMs = 0;
   #pings?: NodeJS.Timeout;
@@ -58,7 +59,8 @@ export class Engine {
     this.#thread = new Worker(new URL('engine-thread.js', import.meta.url), { execArgv: [] });
     const main: MainThread = {
       runActivity: (task, name, input, attempt) => keepAlive(() => this.#run(task, name, input, attempt)),
-      dropActivity: (task) => this.#tasks.get(task)?.abort(),
+      dropActivity: (task) => this.#tasks.get(task)?.dropped.abort(),
+      windDownActivity: (task) => this.#tasks.get(task)?.windingDown.abort(),
       putBlob: (...args) => this.#services.store.putBlob(...args),
       getBlob: (...args) => this.#services.store.getBlob(...args),
       fail: (reason) => this.#onFailure?.(reason),
@@ -101,7 +103,7 @@ export class Engine {
     clearInterval(this.#pings);
     await briefly(this.#rpc.stop());
     await this.#thread.terminate();
-    for (const task of this.#tasks.values()) task.abort();
+    for (const { dropped } of this.#tasks.values()) dropped.abort();
   }
 
   #watchForHang(): void {
@@ -115,9 +117,9 @@ export class Engine {
   }
 
   async #run(task: number, name: ActivityName, input: unknown, attempt: number): Promise<ActivityEnding> {
-    const controller = new AbortController();
-    this.#tasks.set(task, controller);
-    const context = { ...this.#services, attempt, dropped: controller.signal };
+    const [dropped, windingDown] = [new AbortController(), new AbortController()];
+    this.#tasks.set(task, { dropped, windingDown });
+    const context = { ...this.#services, attempt, dropped: dropped.signal, windingDown: windingDown.signal };
     const ending = await runActivity(name, input as ActivityInput<ActivityName>, context);
     this.#tasks.delete(task);
     return ending;

@@ -81,6 +81,12 @@ const REPLY_FIELDS: (keyof ScriptedResponse)[] = [
 ];
 
 /** A fault in the script is a 400, so that the test fails at once instead of retrying. */
+/** In other words, these statuses could be about the conversation, and a repair would use up the script. */
+const DEFAULT_MESSAGES: Record<number, string> = {
+  403: 'Scripted failure: no permission',
+  404: 'Scripted failure: not found',
+};
+
 const scriptFault = (message: string): ScriptedResponse => ({ error: { status: 400, message } });
 
 async function replyTo(script: Script, request: ScriptRequest, index: number): Promise<ScriptedResponse> {
@@ -139,7 +145,8 @@ export async function* play(
   signal.throwIfAborted();
 
   if (reply.error) {
-    yield { type: 'error', error: { ...reply.error, message: reply.error.message ?? 'Scripted failure' } };
+    const { status, message = DEFAULT_MESSAGES[status] ?? 'Scripted failure' } = reply.error;
+    yield { type: 'error', error: { ...reply.error, message } };
   } else if (!reply.cut) {
     const reason = reply.stopReason ?? (reply.toolCalls?.length ? 'tool_use' : 'end_turn');
     yield { type: 'finish', reason, usage: reply.usage ?? { in: inputTokens, out: sent } };

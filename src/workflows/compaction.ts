@@ -52,7 +52,11 @@ export function endTrial(session: LiveSession, turn: TurnState, wasAnswered: boo
   const { trial } = turn;
   if (!trial) return;
   turn.trial = undefined;
-  if (wasAnswered) return session.replaceConversation(replacementOf(trial, session.messages));
+  if (wasAnswered) {
+    session.replaceConversation(replacementOf(trial, session.messages));
+    const message = 'The provider refused the request, and took it once the conversation was compacted.';
+    return session.emit({ type: 'notice', kind: 'repaired', message });
+  }
   const error = 'The model did not answer the compacted conversation, so the conversation is left as it was.';
   session.emit({ type: 'compaction:error', partId: trial.partId, error });
 }

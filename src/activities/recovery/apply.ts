@@ -21,8 +21,12 @@ export function applyRepairs(request: Request, repairs: readonly Repair[], taskI
   const dropsSchema = repairs.some(
     (repair) => repair.type === 'noOutputSchema' && repair.schema === fingerprint(outputSchema),
   );
+  const lowered = repairs.findLast(
+    (repair) => repair.type === 'outputLimit' && repair.asked === request.maxOutputTokens,
+  );
   return {
     ...request,
+    ...(lowered?.type === 'outputLimit' && { maxOutputTokens: lowered.tokens }),
     ...repairTools(request, repairs),
     messages: repairMessages(request.messages, repairs, taskId),
     outputSchema: dropsSchema ? undefined : outputSchema,

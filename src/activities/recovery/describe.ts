@@ -13,12 +13,14 @@ export function describeRepairs(repairs: readonly Repair[], messages: readonly M
 
 function describeRepair(repair: Repair, messages: readonly Message[]): string {
   if (repair.type === 'noOutputSchema') return 'only the prompt asks for the output schema';
+  if (repair.type === 'outputLimit') return `maxOutputTokens is lowered to ${repair.tokens}`;
   if ('name' in repair)
     return `the tool "${repair.name}" ${repair.type === 'noTool' ? 'is left out' : 'has a simpler schema'}`;
   const position = messages.findIndex(({ id }) => id === repair.message);
   const message = messages[position]!;
   const number = position + 1;
   const fileName = (index: number) => JSON.stringify(oneLine(filesOf(message)[index]!.file.name));
+  const toolName = (index: number) => JSON.stringify(message.role === 'tool' ? message.content[index]!.name : '');
   switch (repair.type) {
     case 'file':
       return `the file ${fileName(repair.index)} is replaced by a note`;
@@ -27,7 +29,7 @@ function describeRepair(repair: Repair, messages: readonly Message[]): string {
     case 'continuityThrough':
       return "earlier reasoning and the provider's own tool calls are left out";
     case 'result':
-      return `a tool result in message ${number} is replaced by a note`;
+      return `result ${repair.index + 1} in message ${number}, of ${toolName(repair.index)}, is replaced by a note`;
     case 'text':
     case 'step':
       return `message ${number} is replaced by a note`;

@@ -61,15 +61,23 @@ async function refusedInHalves<Item>(items: Item[], accepts: Accepts<Item>): Pro
   ];
 }
 
-/** The items that are refused by themselves, and those at the start of the list that make the rest too many. */
-async function sift<Item>(items: Item[], accepts: Accepts<Item>): Promise<{ refused: Item[]; surplus: Item[] }> {
+/**
+ * The items that are refused by themselves, and those at the start of the list that make the rest too many. Unless
+ * `isExact`, that may be a few more than need be, which saves paid probes.
+ */
+async function sift<Item>(items: Item[], accepts: Accepts<Item>, { isExact = false } = {}) {
   if (!items.length || (await accepts(items))) return { refused: [], surplus: [] };
   const refused = await refusedInHalves(items, accepts);
   const rest = items.filter((item) => !refused.includes(item));
-  let dropped = 0;
-  while (rest.length - dropped > 1 && !(await accepts(rest.slice(dropped))))
-    dropped += Math.ceil((rest.length - dropped) / 8);
-  return { refused, surplus: rest.slice(0, dropped) };
+  let [tooFew, enough] = [-1, 0];
+  while (rest.length - enough > 1 && !(await accepts(rest.slice(enough))))
+    [tooFew, enough] = [enough, enough + Math.ceil((rest.length - enough) / 8)];
+  while (isExact && enough - tooFew > 1) {
+    const middle = (tooFew + enough) >> 1;
+    if (await accepts(rest.slice(middle))) enough = middle;
+    else tooFew = middle;
+  }
+  return { refused, surplus: rest.slice(0, enough) };
 }
 
 /** The files that the repairs so far have left in the request, oldest first. */
@@ -105,7 +113,7 @@ export async function findToolRepairs(refused: Case): Promise<Repair[]> {
     );
   // If there are too many, the last go: the agent's own tools come before those of its MCP servers.
   const lastFirst = refused.request.tools.filter((tool) => !isRepaired(tool)).reverse();
-  const sifted = await sift(lastFirst, (tools) => refused.accepts({ tools: tools.toReversed() }));
+  const sifted = await sift(lastFirst, (tools) => refused.accepts({ tools: tools.toReversed() }), { isExact: true });
   const hopeless = await refusedAmong(sifted.refused, (tools) => refused.accepts({ tools: tools.map(simplified) }));
   return [
     ...sifted.refused.map((tool) => repairOf(hopeless.includes(tool) ? 'noTool' : 'simpleTool', tool)),
@@ -148,7 +156,7 @@ export async function findContentRepairs(refused: Case, messages: readonly Messa
 
   const found: Repair[] = [];
   for (const step of await refusedAmong(steps, (some) => acceptsWith(some, []))) {
-    for (const candidate of waysToWithhold(step)) {
+    for await (const candidate of waysToWithhold(step, (further) => acceptsWith([step], further))) {
       if (!(await acceptsWith([step], candidate))) continue;
       found.push(...candidate);
       break;
@@ -158,16 +166,19 @@ export async function findContentRepairs(refused: Case, messages: readonly Messa
 }
 
 /** Mildest first. */
-function waysToWithhold([first, results]: Message[]): Repair[][] {
+async function* waysToWithhold([first, results]: Message[], acceptsWith: Accepts<Repair>): AsyncGenerator<Repair[]> {
   const message = first!.id!;
   const text: Repair = { type: 'text', message };
-  if (results?.role !== 'tool') return [[text], [{ type: 'step', message }]];
-  const eachResult = results.content.map((_result, index): Repair => ({ type: 'result', message: results.id, index }));
-  return [
-    ...eachResult.map((repair) => [repair]),
-    ...(eachResult.length > 1 ? [eachResult] : []),
-    [text],
-    [text, ...eachResult],
-    [{ type: 'step', message }],
-  ];
+  const eachResult =
+    results?.role === 'tool'
+      ? results.content.map((_result, index): Repair => ({ type: 'result', message: results.id!, index }))
+      : [];
+  const acceptsOnly = (some: Repair[]) => acceptsWith([text, ...eachResult.filter((other) => !some.includes(other))]);
+  const refusedAlone = await refusedAmong(eachResult, acceptsOnly);
+  if (refusedAlone.length) yield refusedAlone;
+  yield [text];
+  if (refusedAlone.length) yield [text, ...refusedAlone];
+  // The results may be too much only together.
+  if (eachResult.length > refusedAlone.length) yield* [eachResult, [text, ...eachResult]];
+  yield [{ type: 'step', message }];
 }

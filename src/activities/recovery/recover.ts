@@ -1,8 +1,9 @@
+import { messageTokens } from '../../core/compaction.js';
 import { ProviderError } from '../../core/errors.js';
 import { filesOf } from '../../core/messages.js';
 import type { Provider } from '../../core/provider.js';
 import type { Repair } from '../../core/repairs.js';
-import { generate, probe, type Generated, type Request, type Requester } from '../generate.js';
+import { generate, type Generated, type Request, type Requester } from '../generate.js';
 import { applyRepairs, isProviderSpecific } from './apply.js';
 import { describeRepairs } from './describe.js';
 import {
@@ -16,9 +17,13 @@ import {
   takesTheTask,
   type Case,
 } from './diagnose.js';
+import { Prober } from './probes.js';
 
-/** Bounds the search when nearly everything is refused. What has not been probed by then counts as refused. */
-const MAX_PROBES = 300;
+/** How long repairs are used before the model is offered the request without them again. */
+const REPAIRS_LAST_MS = 60 * 60 * 1000;
+/** A refusal must come this many more times before anything is changed for it. Refusals are free. */
+const CONFIRMATIONS = 2;
+const LOWEST_OUTPUT_LIMIT = 1024;
 const PAYLOAD_TOO_LARGE = 413;
 
 /** What compaction can still do for this request. */
@@ -52,25 +57,46 @@ export async function generateWithRepairs(
       output.voidReply(error.message);
       return error;
     });
+  if (known.some(({ neededAt }) => Date.now() - neededAt > REPAIRS_LAST_MS)) {
+    const answer = await send([]);
+    const isStillRefused = answer instanceof ProviderError;
+    output.keepRepairs(request.model, isStillRefused ? known : [], request.messages);
+    if (!isStillRefused) return answer;
+  }
   const refusal = await send(known);
   if (!(refusal instanceof ProviderError)) return refusal;
 
-  let probes = 0;
+  const prober = new Prober(provider, attempt);
   const refused: Case = {
     request,
     taskId,
     repairs: [...known],
-    accepts: async (contents) =>
-      probes++ < MAX_PROBES && probe(provider, { ...request, ...LEAST, ...contents }, attempt),
+    accepts: (contents) => prober.accepts({ ...request, ...LEAST, ...contents }),
   };
+  async function answerWith(repairs: Repair[], round = 0): Promise<Generated | undefined> {
+    let answer: Generated | undefined;
+    const isAccepted = async () => {
+      const sent = await send(repairs);
+      if (!(sent instanceof ProviderError)) answer = sent;
+      return !!answer;
+    };
+    const wasAccepted = await prober.remembering([request.model, repairs, round], isAccepted);
+    // An earlier attempt got that answer, and then failed.
+    if (wasAccepted && !answer) await isAccepted();
+    return answer;
+  }
+
   for await (const repairs of remedies(refused, refusal, compaction)) {
-    const answer = await send(repairs);
-    if (answer instanceof ProviderError) continue;
     const added = repairs.slice(known.length);
+    for (let round = 1; added.length && round <= CONFIRMATIONS; round++) {
+      const unrepaired = await answerWith(known, round);
+      if (unrepaired) return unrepaired;
+    }
+    const answer = await answerWith(repairs);
+    if (!answer) continue;
     if (added.length) {
-      output.keepRepairs(request.model, added, request.messages);
-      const message = describeRepairs(added, request.messages);
-      output.notify({ kind: 'repaired', message, cause: refusal.message });
+      output.keepRepairs(request.model, repairs, request.messages);
+      output.notify({ kind: 'repaired', message: describeRepairs(added, request.messages), cause: refusal.message });
     }
     return answer;
   }
@@ -87,6 +113,7 @@ async function* remedies(
   const { repairs } = refused;
   // Too many tokens need no diagnosis. Too many bytes may be the doing of a file or a tool.
   const isTooManyTokens = refusal.code === 'context_overflow' && refusal.status !== PAYLOAD_TOO_LARGE;
+  yield* withLowerOutputLimits(refused);
   if (isTooManyTokens && compaction === 'untried') throw new NeedsCompaction();
   if (isTooManyTokens && compaction === 'off') return;
   const hasOnlyTheTask = messages.length === 1 && !filesOf(messages[0]!).length && !tools.length && !outputSchema;
@@ -113,13 +140,24 @@ async function* remedies(
     messages.findLastIndex(({ role }) => role === 'assistant'),
   );
   yield* withContentRepairs(refused, messages.slice(lastReply));
-  if (compaction === 'untried') throw new NeedsCompaction();
   yield* withContentRepairs(refused, messages.slice(0, lastReply));
+  if (compaction === 'untried') throw new NeedsCompaction();
   // To drop what does not fit is for the agent's compactor to decide, if that could be asked.
   if (compaction === 'off' || (isTooManyTokens && compaction !== 'refused')) return;
   const steps = stepsOf(messages);
   for (let kept = steps.length >> 1; kept > 0; kept >>= 1)
     yield [...repairs, { type: 'messagesThrough', message: steps.at(-kept - 1)!.at(-1)!.id! }];
+}
+
+/** Some servers count `maxOutputTokens` against the window. While it is the larger part, it gives way, and not the history. */
+async function* withLowerOutputLimits(refused: Case): AsyncGenerator<Repair[]> {
+  const { request, repairs, taskId } = refused;
+  const { maxOutputTokens: current = 0, messages } = applyRepairs(request, repairs, taskId);
+  const conversation = messages.reduce((total, message) => total + messageTokens(message), 0);
+  const least = Math.max(conversation, LOWEST_OUTPUT_LIMIT);
+  if (current / 2 < least || messages.length === 1 || !(await takesTheTask(refused))) return;
+  for (let tokens = current >> 1; tokens >= least; tokens >>= 1)
+    yield [...repairs, { type: 'outputLimit', asked: request.maxOutputTokens!, tokens }];
 }
 
 async function* withContentRepairs(refused: Case, messages: Request['messages']): AsyncGenerator<Repair[]> {

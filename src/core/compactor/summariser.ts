@@ -74,17 +74,23 @@ export async function summarise(
     try {
       summary = summaryIn(await context.generate({ provider, model, system, messages, maxOutputTokens }));
     } catch (error) {
-      throw mayBeTooLarge(error, requestTokens(content)) ? new WindowTooLarge(requestTokens(content)) : error;
+      const tokens = requestTokens(content);
+      throw mayBeTooLarge(error, tokens, estimateTokens(pieces.join(''))) ? new WindowTooLarge(tokens) : error;
     }
     context.emit({ summary: excerpt(summary, job.length), progress: (index + 1) / pieces.length });
   }
   return excerpt(summary, job.length);
 }
 
-/** Not every server says that a request is too large in words that we know. */
-function mayBeTooLarge(error: unknown, tokens: number): boolean {
+/**
+ * Not every server says that a request is too large in words that we know. But it may as well have refused a word, so
+ * a smaller window is guessed only while the whole transcript would still be read.
+ */
+function mayBeTooLarge(error: unknown, requestTokens: number, transcriptTokens: number): boolean {
   if (!(error instanceof ProviderError && error.isRefusal)) return false;
-  return error.code === 'context_overflow' || tokens > SMALLEST_SUSPECT_TOKENS;
+  if (error.code === 'context_overflow') return true;
+  // The next window is half of the request, and a piece has about half of that.
+  return requestTokens > SMALLEST_SUSPECT_TOKENS && transcriptTokens <= (MAX_PIECES * requestTokens) / 4;
 }
 
 function summaryIn({ content, finishReason = 'end_turn' }: AssistantMessage): string {
