@@ -87,7 +87,10 @@ const DEFAULT_MESSAGES: Record<number, string> = {
   404: 'Scripted failure: not found',
 };
 
-const scriptFault = (message: string): ScriptedResponse => ({ error: { status: 400, message } });
+/** Not a 400, which would be repaired, and so hide a failed assertion in the script. */
+const scriptFault = (problem: string): ScriptedResponse => ({
+  error: { status: 404, message: `Reply not found. ${problem}` },
+});
 
 async function replyTo(script: Script, request: ScriptRequest, index: number): Promise<ScriptedResponse> {
   if (typeof script !== 'function' && index >= script.length) {

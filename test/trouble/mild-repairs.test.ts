@@ -107,6 +107,12 @@ test('stop() ends a search', async () => {
   expect(provider.requestCount).toBeLessThan(100);
 });
 
+test("a script's own error fails the turn, and is not repaired away", async () => {
+  const { agent, provider } = withHistory(4, ({ messages }) => void expect(messages).toHaveLength(1));
+  const { error } = await agent.send('Hi.').final;
+  expect([error.message, provider.requestCount]).toEqual([expect.stringContaining('The script threw'), 1]);
+});
+
 describe('refusals that come and go', () => {
   const tools = [simpleTool('work', () => 'ok')];
   const namingTools = ({ tools: sent }) => sent.map(({ name }) => name).join() || 'none';
