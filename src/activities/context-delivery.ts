@@ -1,5 +1,5 @@
 import { unlessLate } from '../core/abort.js';
-import { messageOf, StoreFailure } from '../core/errors.js';
+import { LonghaulError, messageOf, StoreFailure } from '../core/errors.js';
 import type { SessionRef } from '../core/journal.js';
 import { redact } from '../core/secrets.js';
 import type { ActivityInput } from '../core/steps.js';
@@ -14,8 +14,10 @@ const MAX_ATTEMPTS = 8;
 const ANSWER_WITHIN_MS = 60_000;
 
 export function askContextStore<T>({ stall }: ActivityContext, asked: Promise<T>): Promise<T> {
-  const late = `The context store did not answer within ${ANSWER_WITHIN_MS / 1000} s.`;
-  return stall.whileWaitingFor('The context store', unlessLate(ANSWER_WITHIN_MS, late, asked));
+  const late = `It did not answer within ${ANSWER_WITHIN_MS / 1000} s.`;
+  return stall.whileWaitingFor('The context store', unlessLate(ANSWER_WITHIN_MS, late, asked)).catch((error) => {
+    throw error instanceof LonghaulError ? error : new Error(`The context store failed: ${messageOf(error)}`);
+  });
 }
 
 const deliveries = new Map<string, Promise<void>>();
@@ -53,9 +55,9 @@ export async function updateContextStore(
     if (contextStore) await deliverContext(context, session, contextStore);
   } catch (error) {
     if (error instanceof StoreFailure) throw error;
-    if (context.attempt < MAX_ATTEMPTS) throw new Error(`The context store failed: ${messageOf(error)}`);
+    if (context.attempt < MAX_ATTEMPTS) throw error;
     process.emitWarning(
-      `The context store of session "${session.id}" is behind: ${redact(messageOf(error))}`,
+      `The context store of session "${session.id}" is behind. ${redact(messageOf(error))}`,
       'LonghaulWarning',
     );
   }

@@ -133,7 +133,7 @@ export async function findAgent(
   { agents, stall, attempt }: ActivityContext,
   session: SessionRef,
 ): Promise<HostedAgent | undefined> {
-  const source = `The function of agent "${session.agent ?? session.via?.tools.at(-1)}"`;
+  const source = `The function of agent "${session.via?.tools.at(-1) ?? session.agent}"`;
   return stall.whileWaitingFor(source, agents.find(session)).catch((error: unknown) => {
     if (error instanceof FinalFailure || error instanceof LonghaulError) throw error;
     throw new RetryLater('agent_failed', `${source} failed: ${messageOf(error)}`, backoff(Math.min(attempt, 4)));

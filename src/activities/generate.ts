@@ -6,11 +6,11 @@ import { ReplyBuilder } from '../core/reply.js';
 import { redact } from '../core/secrets.js';
 import { oneLine } from '../core/text.js';
 import type { Stats } from '../core/usage.js';
+import { MAX_TIMER_MS } from '../platform/timers.js';
 import { resolveFiles } from '../tools/files.js';
 import { fitImages } from '../tools/images.js';
 import type { StreamAttempt } from './attempt.js';
 import { Charge } from './bill.js';
-import { MAX_TIMER_MS } from './signals.js';
 
 export interface Generated {
   message: AssistantMessage;

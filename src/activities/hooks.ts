@@ -26,8 +26,9 @@ export async function runHook(
     return hooks.onResult?.({ ...(await describeOutcome(store, session.id, outcome!)), id: notice.id, ...from });
   }
   try {
-    // A hook may take its time, as one that asks a person does. One that hangs is run again after ten minutes.
-    await (attempt > 1 ? context.stall.whileWaitingFor(hook, tell()) : tell());
+    // A hook that hangs is run again after ten minutes.
+    const mayAskAPerson = notice.hook === 'onApproval' && attempt === 1;
+    await (mayAskAPerson ? tell() : context.stall.whileWaitingFor(hook, tell()));
   } catch (error) {
     if (attempt >= MAX_ATTEMPTS) throw new FinalFailure('hook_failed', messageOf(error));
     const delay = backoff(attempt - 1);

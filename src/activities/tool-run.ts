@@ -8,13 +8,14 @@ import type { ToolError, UserContent } from '../core/messages.js';
 import type { Failure } from '../core/protocol.js';
 import type { CallInput, Deferred } from '../core/steps.js';
 import { addUsage, isStats, type Stats } from '../core/usage.js';
+import { startTimer } from '../platform/timers.js';
 import { isSealed, LEASE_MS } from '../stores/ledger.js';
 import { checkInput, needsApproval, type Checked } from '../tools/input.js';
 import { cleanNote, toContent, toolError } from '../tools/results.js';
 import { Deferral, runningCall, timeoutOf, type Tool, type ToolContext } from '../tools/tool.js';
 import { StepClosed, type ActivityContext, type HostedAgent } from './context.js';
 import { EventWriter } from './event-writer.js';
-import { backoff, startTimer, watchSession } from './signals.js';
+import { backoff, watchSession } from './signals.js';
 import { culprits } from './stray-errors.js';
 
 const DEFAULT_MAX_ATTEMPTS = 5;
@@ -41,6 +42,10 @@ export interface Run {
 class TimedOut extends Error {
   override name = 'TimeoutError';
 }
+
+class LeftUnhandled extends Error {}
+
+const UNKNOWN = 'Its outcome is unknown: it may or may not have taken effect.';
 
 const slots = new WeakMap<Tool, LimitFunction>();
 
@@ -107,7 +112,7 @@ async function claimAndExecute(
   const culprit = {
     call: `The tool "${tool.name}" of session ${JSON.stringify(session.id)}`,
     fail: (error: unknown) =>
-      controller.abort(new Error(`The call left an error unhandled, and was ended part way: ${messageOf(error)}`)),
+      controller.abort(new LeftUnhandled(`The call left an error unhandled: ${messageOf(error)}`)),
   };
   const inCall = async <T>(work: () => MaybePromise<T>) => {
     signal.throwIfAborted();
@@ -183,10 +188,10 @@ function judge(error: unknown, tool: Tool, { failures }: Run): Ended & { fatal?:
     const ended = toolError('fatal', message);
     return { ...ended, fatal: { kind: 'tool', code: 'tool_fatal', message: ended.error.message, toolName: tool.name } };
   }
+  // The call's code goes on unless it heeds its signal.
+  if (error instanceof LeftUnhandled) return toolError('execution', `${message} ${UNKNOWN}`);
   const timedOut = error instanceof TimedOut;
-  const ended = timedOut
-    ? toolError('timeout', `${message} Its outcome is unknown: it may or may not have taken effect.`)
-    : toolError('execution', message);
+  const ended = timedOut ? toolError('timeout', `${message} ${UNKNOWN}`) : toolError('execution', message);
   const retryable = error instanceof RetryableToolError || (timedOut && tool.idempotent);
   if (!retryable || failures + 1 >= (tool.retry?.maxAttempts ?? DEFAULT_MAX_ATTEMPTS)) return ended;
   const asked = error instanceof RetryableToolError ? error.retryAfterMs : undefined;

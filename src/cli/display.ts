@@ -4,12 +4,16 @@ import type { SessionEvent } from '../core/events.js';
 import type { PendingApproval } from '../core/protocol.js';
 import { approveCommand, askInPlace, describeApproval } from './approvals.js';
 import { Printer, type PrinterOptions } from './printer.js';
+import { projectClient } from './project.js';
+
+const STALL_CHECK_MS = 3000;
 
 /** Shows a session live. On a terminal it asks for approvals in place, one at a time, and holds back output meanwhile. */
 export class Display {
   readonly printer: Printer;
   readonly #session: SessionClient;
   readonly #pending = new Map<string, PendingApproval>();
+  #lastEventAt = 0;
   #asking?: { id: string; controller: AbortController; held: SessionEvent[] };
 
   constructor(session: SessionClient, options: PrinterOptions) {
@@ -19,9 +23,11 @@ export class Display {
 
   async during<T>(work: () => Promise<T>): Promise<T> {
     this.printer.progress.start(() => !this.#asking && !this.printer.isMidLine);
+    const looking = setInterval(() => void this.#tellOfStall(), STALL_CHECK_MS).unref();
     try {
       return await work();
     } finally {
+      clearInterval(looking);
       this.#pending.clear();
       this.#asking?.controller.abort();
       for (const event of this.#asking?.held.splice(0) ?? []) this.printer.print(event);
@@ -30,7 +36,17 @@ export class Display {
     }
   }
 
+  /** A stall that began before this display, or that no worker is up to report, has no event to show. */
+  async #tellOfStall(): Promise<void> {
+    if (Date.now() - this.#lastEventAt < STALL_CHECK_MS) return;
+    const stalled = await projectClient()
+      .then(async (client) => (await client.find(this.#session.sessionId))?.stalled)
+      .catch(() => undefined);
+    if (stalled && !this.#asking) this.printer.noteStall(stalled.reason);
+  }
+
   readonly show = (event: SessionEvent): void => {
+    this.#lastEventAt = Date.now();
     if (this.#asking) this.#asking.held.push(event);
     else this.printer.print(event);
     if (event.type === 'approval:requested') this.offer(event.approval);

@@ -20,7 +20,8 @@ export class Printer {
   /** The text of the reply under way, by part. */
   readonly #texts = new Map<string, string>();
   #midLine = false;
-  #lastReset?: string;
+  /** The last reason that was printed for a wait. */
+  #lastReason?: string;
 
   constructor(options: PrinterOptions) {
     this.#options = options;
@@ -29,6 +30,13 @@ export class Printer {
 
   get isMidLine(): boolean {
     return this.#midLine && process.stdout.isTTY;
+  }
+
+  /** Says nothing if that reason has just been printed, as the failures of a model request are one by one. */
+  noteStall(reason: string): void {
+    if (this.#lastReason && reason.endsWith(this.#lastReason)) return;
+    this.#lastReason = reason;
+    this.note(reason, 'yellow');
   }
 
   /** `path` names the calls whose sub-agents the event comes from. */
@@ -67,14 +75,13 @@ export class Printer {
       case 'compaction:error':
         return note(`Compaction failed: ${oneLine(event.error)}`, 'yellow');
       case 'notice':
-        // The failures of a model request have been printed one by one.
-        if (event.message !== this.#lastReset) note([event.cause, event.message].filter(Boolean).join(' '), 'yellow');
-        return;
+        if (event.kind === 'stalled') return this.noteStall(event.message);
+        return note([event.cause, event.message].filter(Boolean).join(' '), 'yellow');
       case 'error':
         if (this.#options.showsUser) note(`Failed: ${event.error.message}`, 'red');
         return;
       case 'step:reset': {
-        this.#lastReset = event.reason;
+        this.#lastReason = event.reason;
         const voided = path.length ? [] : event.partIds.filter((id) => this.#texts.delete(id));
         if (voided.length && !this.#holdsText) this.#write(' [cut off: disregard]\n');
         const wait = event.retryInMs ? ` in ${formatDuration(Math.max(1000, event.retryInMs))}` : '';

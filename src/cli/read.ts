@@ -95,7 +95,9 @@ export async function show(id: string, { json }: { json?: boolean }): Promise<vo
   printer.flush();
   printer.note(`\n${id}: ${stateWordOf(summary)}, ${summary.messages} messages, ${formatUsage(summary.usage)}`);
   if (summary.stalled) printer.note(`Stalled since ${summary.stalled.since}: ${summary.stalled.reason}`, 'yellow');
-  if (hasFailed(summary)) printer.note(`${summary.last!.error!.message}\n  ${retryCommand(id)}`, 'yellow');
+  const nextStep =
+    summary.agent || recallAgent(id) ? retryCommand(id) : 'Run its program again, or call retry() there.';
+  if (hasFailed(summary)) printer.note(`${summary.last!.error!.message}\n  ${nextStep}`, 'yellow');
   const advice = priceAdvice(summary.usage);
   if (advice) printer.note(advice);
   for (const approval of pending.values())

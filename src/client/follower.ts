@@ -2,7 +2,10 @@ import { AsyncResource } from 'node:async_hooks';
 import { unlessAborted } from '../core/abort.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
-import type { OperationList, Outcome } from '../core/protocol.js';
+import { SEND_DELAY_MS, timeoutFailure } from '../core/outcomes.js';
+import type { Failure, OperationList, Outcome } from '../core/protocol.js';
+import { noUsage } from '../core/usage.js';
+import { startTimer } from '../platform/timers.js';
 import type { StoredOutcome } from '../stores/outcomes.js';
 import type { Store } from '../stores/store.js';
 import type { WorkflowLink } from './workflow-link.js';
@@ -13,6 +16,8 @@ export interface Expected {
   fingerprint?: string;
   /** Fails if no worker answers, instead of waiting for one. */
   needsWorker?: boolean;
+  /** The send's own, in milliseconds. */
+  timeout?: number;
   /** Ends the wait. */
   signal?: AbortSignal;
 }
@@ -20,7 +25,9 @@ export interface Expected {
 interface Waiter extends Expected {
   /** The first run of the workflow that was seen to hold it. */
   heldBy?: string;
-  resolve(outcome: StoredOutcome): void;
+  /** How it is bound to end, since it was cancelled or its time is up. */
+  doomedTo?: Failure;
+  resolve(this: void, outcome: StoredOutcome): void;
   reject(error: unknown): void;
 }
 
@@ -28,6 +35,8 @@ interface Hooks {
   onEvent(event: SessionEvent): void;
   /** The session's work has been waiting, and no process has taken it. */
   onStranded(): Promise<void>;
+  /** Tells a worker that is gone from one that is only busy. */
+  hasWorker(): Promise<boolean>;
 }
 
 const FIRST_CHECK_MS = 1000;
@@ -89,16 +98,22 @@ export class Follower {
     this.#waiters.add(waiter);
     this.#scheduleCheck(FIRST_CHECK_MS);
     this.#wake(true);
+    const { id, timeout } = expected;
+    const stopTimer = timeout
+      ? startTimer(timeout + SEND_DELAY_MS, () => this.doom(id, timeoutFailure(timeout)))
+      : undefined;
     try {
       return await (expected.signal ? unlessAborted(expected.signal, outcome) : outcome);
     } finally {
+      stopTimer?.();
       this.#waiters.delete(waiter);
       if (!this.#waiters.size) clearTimeout(this.#check);
     }
   }
 
-  /** Asks Temporal sooner than it was going to, as after a cancel. */
-  checkSoon(): void {
+  /** The workflow will end this operation so. If no worker is up to say that, its waiter is told all the same. */
+  doom(id: string | undefined, failure: Failure): void {
+    for (const waiter of this.#waiters) if (waiter.id === id) waiter.doomedTo ??= failure;
     if (this.#waiters.size) this.#scheduleCheck(FIRST_CHECK_MS);
   }
 
@@ -143,21 +158,31 @@ export class Follower {
 
   #scheduleCheck(delay: number): void {
     clearTimeout(this.#check);
-    this.#check = setTimeout(async () => {
+    const check = setTimeout(async () => {
       // While Temporal or the store is unreachable nothing is known, and the session may well be fine.
       await this.#checkWorkflow().catch((error: LonghaulError) => {
         for (const waiter of this.#waiters)
           if (error.code === 'STORE_MISMATCH') waiter.reject(error);
           else if (error.code === 'NO_WORKER' && waiter.needsWorker && !waiter.heldBy) waiter.reject(recorded(error));
       });
-      if (this.#waiters.size) this.#scheduleCheck(Math.min(delay * 2 || FIRST_CHECK_MS, SLOWEST_CHECK_MS));
+      if (this.#waiters.size && this.#check === check)
+        this.#scheduleCheck(Math.min(delay * 2 || FIRST_CHECK_MS, SLOWEST_CHECK_MS));
     }, delay).unref();
+    this.#check = check;
   }
 
   /** A terminated workflow writes no outcome, so waiting on the store alone could last for ever. */
   async #checkWorkflow(): Promise<void> {
     const candidates = [...this.#waiters];
     const running = await this.#link.describe();
+    const doomed = candidates.filter(({ doomedTo }) => doomedTo);
+    const isUnattended = doomed.length > 0 && running?.hasWork && !(await this.#hooks.hasWorker());
+    if (isUnattended) {
+      const usage = { ...noUsage(), estimated: true as const };
+      for (const { id, doomedTo, resolve } of running.taskStrandedAt ? doomed : [])
+        resolve({ id, outcome: { ok: false, error: doomedTo!, usage }, isUnsaved: true });
+      return;
+    }
     if (running?.activityStrandedAt) await this.#hooks.onStranded();
     if (running && (running.storeFailedAt || this.#following?.store.health.trouble)) return this.#settleAborted();
     const waiters = candidates.filter(({ heldBy }) => !running || heldBy !== running.firstRunId);
@@ -172,7 +197,7 @@ export class Follower {
         (list?.finished.includes(waiter.id) || stored.some(({ id, isReopened }) => id === waiter.id && !isReopened));
       waiter.heldBy = running?.firstRunId;
       if (known && !(pending && conflicts(waiter, pending))) continue;
-      const gone = `The workflow of session "${this.#sessionId}" ended before "${waiter.id}" did. The next send revives it.`;
+      const gone = `The workflow of session "${this.#sessionId}" was terminated or deleted before "${waiter.id}" ended.`;
       waiter.reject(known ? idConflict(waiter.id) : new LonghaulError('SESSION_GONE', gone));
     }
     this.#wake(true);

@@ -3,7 +3,7 @@ import { unlessLate } from '../core/abort.js';
 import { LonghaulError } from '../core/errors.js';
 import { checkId } from '../core/limits.js';
 import { refuseUnknownOptions } from '../core/options.js';
-import { WORKFLOW_TYPE } from '../core/protocol.js';
+import { SESSION_STATES, WORKFLOW_TYPE } from '../core/protocol.js';
 import { summarise, type ListOptions, type SessionSummary } from '../stores/catalogue.js';
 import { listedStateOf, type StoredSession } from '../stores/sessions.js';
 import type { Backend } from './connection.js';
@@ -38,6 +38,8 @@ function checkListOptions(options: ListOptions): void {
   refuseUnknownOptions('list()', options, ['agent', 'state', 'failed', 'parent', 'limit', 'after']);
   if (options.agent) checkId('"agent"', options.agent);
   if (options.parent) checkId('"parent"', options.parent);
+  if (options.state && !SESSION_STATES.includes(options.state))
+    throw new LonghaulError('INVALID_OPTION', `list(): "state" must be one of: ${SESSION_STATES.join(', ')}.`);
   if (typeof (options.failed ?? false) !== 'boolean')
     throw new LonghaulError('INVALID_OPTION', 'list(): "failed" must be true or false.');
 }

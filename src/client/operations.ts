@@ -8,6 +8,7 @@ import { callListener, Follower, type Expected } from './follower.js';
 import { keepAlive } from './keep-alive.js';
 import { AgentAbortError, describeOutcome, unlessCancelled, type AgentHandle } from './results.js';
 import type { Telemetry } from './telemetry.js';
+import { hasWorker } from './workers.js';
 import type { WorkflowLink } from './workflow-link.js';
 
 /** What an inline agent adds to a session client. */
@@ -53,6 +54,7 @@ export class Operations {
         if (event.type === 'turn:end') this.liveSends.delete(event.turnId);
         for (const listener of listeners) callListener(listener, event);
       },
+      hasWorker: async () => !!host || hasWorker(backend),
       // The process that attached after this one has left, so the session comes back.
       onStranded: async () => {
         if (host && this.attached) await link.signal('attach', { host: host.attach() });
@@ -111,12 +113,12 @@ export class Operations {
     });
   }
 
-  /** Runs `signal` after every earlier call's ordered part. Unlike `run`, it works while the store is down. */
-  async signal(signal: (store: Store) => Promise<unknown>): Promise<void> {
+  /** Runs `signal`, which cancels the operation `id`, after every earlier call's ordered part. It needs no store. */
+  async cancel(id: string | undefined, signal: (store: Store) => Promise<unknown>): Promise<void> {
     const signalled = this.#lastCall.then(async () => signal(await this.#backend.store()));
     this.#lastCall = signalled.catch(() => {});
     await keepAlive(() => signalled);
-    this.#follower.checkSoon();
+    this.#follower.doom(id, { kind: 'abort', code: 'cancelled', message: 'The operation was cancelled.' });
   }
 
   outcome(submit: Submit, expected: Expected): Promise<StoredOutcome | undefined> {

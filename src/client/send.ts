@@ -13,7 +13,7 @@ import type { AgentErrorResult, AgentResult } from './results.js';
 export interface SendOptions extends RequestOptions {
   /** The same id again, however much later, yields the stored result, or retries a failure that had an outside cause. */
   id?: string;
-  /** Counted from the moment that the session accepts the send. */
+  /** Counted from the moment that Temporal has the send, whether or not a worker is up. */
   timeout?: Duration;
   /** Stays on the user message and its turn. No model sees it. */
   metadata?: MessageMetadata;

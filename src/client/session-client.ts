@@ -12,6 +12,7 @@ import type { Store } from '../stores/store.js';
 import type { Backend } from './connection.js';
 import { eraseSession } from './erase.js';
 import { streamEvents, type EventsOptions } from './event-stream.js';
+import type { Expected } from './follower.js';
 import { forkSession, type ForkOptions } from './fork.js';
 import { Instruct, type ParsedSchema } from './instruct.js';
 import { keepAlive } from './keep-alive.js';
@@ -61,13 +62,14 @@ export class SessionClient {
   send<Schema extends z.ZodType>(message: Instruct<Schema>, options?: SendOptions): AgentHandle<ParsedSchema<Schema>>;
   send(message: Sendable, options?: SendOptions): AgentHandle<unknown>;
   send(message: Sendable, options: SendOptions = {}): AgentHandle<unknown> {
-    const { id, fingerprint, submit } = this.#submitter.prepare(toSendRequest(message, options));
+    const request = toSendRequest(message, options);
+    const { id, fingerprint, submit } = this.#submitter.prepare(request);
     let replayed: true | undefined;
     const noteReplay: Submit = async (...args) => {
       ({ replayed } = await submit(...args));
       return true;
     };
-    const handle = this.#handle(id, fingerprint, noteReplay, options.signal);
+    const handle = this.#handle({ id, fingerprint, timeout: request.timeout }, noteReplay, options.signal);
     const schema = message instanceof Instruct ? message.schema : undefined;
     const final = handle.final.then((result) => applySchema(replayed ? { ...result, replayed } : result, schema));
     final.catch(() => {});
@@ -89,7 +91,9 @@ export class SessionClient {
     let sendId: string | undefined;
     const handle = this.operations
       .run((store) => this.#submitter.retry(store))
-      .then(({ id, fingerprint }) => this.#handle((sendId = id), fingerprint, async () => true, options.signal));
+      .then(({ id, fingerprint }) =>
+        this.#handle({ id: (sendId = id), fingerprint }, async () => true, options.signal),
+      );
     const final = handle.then((started) => started.final);
     final.catch(() => {});
     return {
@@ -127,7 +131,7 @@ export class SessionClient {
     return afterActiveTurn(this.sessionId, 'compact', async () => {
       const id = randomUUID();
       const submit: Submit = (store, traceparent) => this.#submitter.compact(store, id, traceparent).then(() => true);
-      const result = await this.#handle<boolean>(id, undefined, submit, signal).final;
+      const result = await this.#handle<boolean>({ id }, submit, signal).final;
       if (result.ok) return result.response;
       throw new LonghaulError(result.error.code, `Compaction failed: ${result.error.message}`);
     });
@@ -142,7 +146,7 @@ export class SessionClient {
       if (host) await this.#link.signalWithStart('attach', { host }, {});
       return pending
         .filter(({ type }) => type === 'send')
-        .map((send) => this.#handle(send.id, send.fingerprint, async () => true));
+        .map(({ id, fingerprint }) => this.#handle({ id, fingerprint }, async () => true));
     });
   }
 
@@ -220,7 +224,7 @@ export class SessionClient {
   async cancel(id?: string, reason?: unknown): Promise<void> {
     if (id !== undefined) checkId('The id of an operation', id);
     const text = reason === undefined ? undefined : messageOf(reason);
-    await this.operations.signal((store) => this.#signal(store, 'cancel', { id, reason: text }));
+    await this.operations.cancel(id, (store) => this.#signal(store, 'cancel', { id, reason: text }));
   }
 
   /** The conversation once everything queued before has finished; with `wait: false`, as the store has it now. */
@@ -278,8 +282,8 @@ export class SessionClient {
     });
   }
 
-  #handle<T>(id: string, fingerprint: string | undefined, submit: Submit, signal?: AbortSignal): AgentHandle<T> {
-    return this.operations.handle({ id, fingerprint }, submit, (reason) => this.cancel(id, reason), signal);
+  #handle<T>(expected: Expected, submit: Submit, signal?: AbortSignal): AgentHandle<T> {
+    return this.operations.handle(expected, submit, (reason) => this.cancel(expected.id, reason), signal);
   }
 
   /** Sends a signal that has an answer. There is none if the workflow is not running. */

@@ -6,7 +6,7 @@ import { summarise } from '../stores/catalogue.js';
 import { isAtRest, type StoredSession } from '../stores/sessions.js';
 import type { Store } from '../stores/store.js';
 import type { Backend } from './connection.js';
-import { Inspector, noWorkerReason } from './inspector.js';
+import { Inspector, isActive, noWorkerReason } from './inspector.js';
 import type { WorkflowLink } from './workflow-link.js';
 
 const LOOK_EVERY_MS = 1000;
@@ -27,18 +27,20 @@ export async function unlessFound<T, Found>(
   return Promise.race([work, keepLooking()]).finally(() => done.abort());
 }
 
-/** Why nothing would answer a signal or a query now, if that is so. */
-export async function findStall(backend: Backend, link: WorkflowLink): Promise<Stall | undefined> {
+async function lookAt(backend: Backend, link: WorkflowLink) {
   const store = await backend.store();
   const [workflow, stored] = await Promise.all([link.describe(), store.session(link.sessionId)]);
-  return workflow && new Inspector(backend).stallOf(workflow, stored);
+  return { workflow, stored, stalled: workflow && (await new Inspector(backend).stallOf(workflow, stored)) };
 }
+
+/** Why nothing would answer a signal or a query now, if that is so. */
+export const findStall = async (backend: Backend, link: WorkflowLink): Promise<Stall | undefined> =>
+  (await lookAt(backend, link)).stalled;
 
 /** The workflow's own word, with what only shows from outside. If no worker answers for it, what the store has. */
 export async function readStatus(backend: Backend, link: WorkflowLink, mayBeRunning: boolean): Promise<SessionStatus> {
   const store = await backend.store();
-  const fromStore = async (stalled?: Stall) => storedStatus(await store.session(link.sessionId), stalled);
-  if (!mayBeRunning) return fromStore();
+  if (!mayBeRunning) return storedStatus(await store.session(link.sessionId));
 
   const asked = link.query<SessionStatus>('status').catch(async (error: LonghaulError) => {
     if (error.code !== 'NO_WORKER') throw error;
@@ -46,9 +48,11 @@ export async function readStatus(backend: Backend, link: WorkflowLink, mayBeRunn
     const reason = noWorkerReason(stored, backend.settings.taskQueue);
     return storedStatus(stored, { reason, since: new Date(stored?.updatedAt ?? Date.now()).toISOString() });
   });
-  const live = await unlessFound(asked, () =>
-    findStall(backend, link).then((stalled) => stalled && fromStore(stalled)),
-  );
+  const live = await unlessFound(asked, async () => {
+    const { workflow, stored, stalled } = await lookAt(backend, link);
+    const isResting = workflow && !workflow.hasWork && stored && !isActive(stored);
+    return stalled || isResting ? storedStatus(stored, stalled) : undefined;
+  });
   if (live && isAtRest(live.state)) return live;
   if (live) return { ...live, ...withStall((await findStall(backend, link)) ?? live.stalled) };
 

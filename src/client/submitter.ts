@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { unlessLate } from '../core/abort.js';
 import { LonghaulError, StoreFailure } from '../core/errors.js';
 import { fingerprint } from '../core/json.js';
 import { textOf } from '../core/messages.js';
@@ -15,6 +16,8 @@ import { Inspector } from './inspector.js';
 import type { LocalHost, Operations } from './operations.js';
 import { sealOf, sendSignature } from './seal.js';
 import type { WorkflowLink } from './workflow-link.js';
+
+const CLOSING_MS = 1000;
 
 export type SessionOwner = Pick<StartRequest, 'agent' | 'params'> & { host?: LocalHost };
 
@@ -99,7 +102,10 @@ export class Submitter {
     if (!failure || (turn && turn.id !== failure.id))
       throw new LonghaulError('NOTHING_TO_RETRY', `Session "${sessionId}" has nothing to retry: ${NOTHING_TO_RETRY}.`);
     const { id, fingerprint, revision = 0 } = failure;
-    await this.#giveWork(store, stored, 'retry', { id, signature: sendSignature(store, sessionId, { id }) });
+    // A session that was refused before its first turn has no conversation to take its agent back from.
+    const named = { agent: (stored!.definition as StartRequest['agent']) ?? stored!.agent, params: stored!.params };
+    const owner = this.#owner.agent || this.#owner.host ? this.#owner : named;
+    await this.#giveWork(store, stored, 'retry', { id, signature: sendSignature(store, sessionId, { id }) }, owner);
     await store.reopenOutcome(sessionId, id, revision);
     return { id, fingerprint, offset: turn?.from ?? stored!.nextOffset };
   }
@@ -122,14 +128,23 @@ export class Submitter {
     stored: StoredSession | undefined,
     name: string,
     argument: Partial<SendRequest>,
+    owner = this.#owner,
   ): Promise<void> {
-    const { agent, params } = this.#owner;
+    const { agent, params } = owner;
     const about = `${typeof agent === 'string' ? `Agent ${agent}` : 'Agent session'}: ${textOf(argument.message ?? name)}`;
     // First, so that nothing is expected of a session whose server cannot be had.
     const host = await this.attach(store);
     await this.#link.checkOnce();
+    if (stored && !stored.nextPosition && stored.last?.error?.code === 'refused') await this.#letRefusedStartEnd();
     if (!stored?.nextPosition || isAtRest(stored.state)) await this.#expectWork(store, stored);
-    await this.#link.signalWithStart(name, { ...argument, host }, { agent, params }, about);
+    const at = argument.timeout && Date.now();
+    await this.#link.signalWithStart(name, { ...argument, host, at }, { agent, params }, about);
+  }
+
+  /** Its workflow is about to close, and would give this work the same refusal, whichever agent it names. */
+  async #letRefusedStartEnd(): Promise<void> {
+    const running = await this.#link.describe();
+    if (running) await unlessLate(CLOSING_MS, 'Still running.', this.#link.ended(running.runId)).catch(() => {});
   }
 
   /** So that the session is listed, and is this owner's, even while no worker is up. */

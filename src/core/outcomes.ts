@@ -9,6 +9,13 @@ export function lastTurnOf(id: string, { error, stopReason }: Outcome): LastTurn
   return error ? { id, status: 'failed', error } : { id, status: 'ok' };
 }
 
+/** A timeout starts at most this long after its send, which allows for the way there and for clocks that differ a little. */
+export const SEND_DELAY_MS = 1000;
+
+export function timeoutFailure(timeout: number | undefined): Failure {
+  return { kind: 'model', code: 'timeout', message: `The send did not finish within its timeout of ${timeout} ms.` };
+}
+
 /** A key, a quota, an outage or the agent's own code. */
 const CAUSES_OUTSIDE_THE_CONVERSATION = [
   'auth',

@@ -2,6 +2,7 @@ import { createHash, timingSafeEqual } from 'node:crypto';
 import type { SessionOptions } from '../client/connect.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { isRecord, type MaybePromise } from '../core/json.js';
+import { unknownOptionProblem } from '../core/options.js';
 import type { RequestOptions } from '../core/provider.js';
 import { keepSecret } from '../core/secrets.js';
 
@@ -53,11 +54,13 @@ export interface AccessOptions {
 const digest = (text: string) => createHash('sha256').update(text).digest();
 const forbidden = (message: string) => new LonghaulError('FORBIDDEN', message);
 
+const GRANT_FIELDS = ['agent', 'params', 'options'];
+
 /** Strict, so that a hook which returns a `Response`, an error or a user record by mistake allows nothing. */
 const isGrant = (answer: unknown): answer is Grant =>
   isRecord(answer) &&
   Object.getPrototypeOf(answer) === Object.prototype &&
-  Object.keys(answer).every((key) => ['agent', 'params', 'options'].includes(key));
+  Object.keys(answer).every((key) => GRANT_FIELDS.includes(key));
 
 /** Who may do what. */
 export class Access {
@@ -114,6 +117,9 @@ export class Access {
     if (this.#isOperator(request, action)) return { agent, params, options };
     const answer = await this.#ask(access);
     const grant = answer === true ? {} : sessionId !== undefined && isGrant(answer) && answer;
+    const mistake = !grant && isRecord(answer) && unknownOptionProblem(answer, GRANT_FIELDS);
+    if (mistake)
+      process.emitWarning(`"authorize" denied a request, because in its answer ${mistake}.`, 'LonghaulWarning');
     if (!grant) throw forbidden(`You may not do this ("${action}").`);
     if (params !== undefined && grant.params === undefined) throw forbidden('You may not choose "params".');
     if (options !== undefined && !isRecord(grant.options)) throw forbidden('You may not choose "options".');

@@ -34,6 +34,9 @@ export class Agent {
   /** With `session`, a snapshot, the agent carries on from that conversation under that id. */
   constructor(config: AgentConfig, session?: AgentSession) {
     this.#hosted = new ConfiguredAgent(config);
+    // A saved snapshot may have fields of the user's own beside these two, but not in their place.
+    if (session && !(session.sessionId && session.messages))
+      refuseUnknownOptions('The restored session', session, ['sessionId', 'messages']);
     const restored = session && importConversation(session.messages ?? [], 'The restored session');
     const id = session?.sessionId ?? config.sessionId ?? randomUUID();
     this.#session = new InlineSession(this.#hosted, id, this.#listeners, restored);

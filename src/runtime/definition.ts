@@ -1,5 +1,5 @@
 import { LonghaulError } from '../core/errors.js';
-import type { MaybePromise } from '../core/json.js';
+import { isRecord, type MaybePromise } from '../core/json.js';
 import type { AgentSession } from '../core/messages.js';
 import { unknownOptionProblem } from '../core/options.js';
 import type { Provider, ProviderTool, RequestOptions } from '../core/provider.js';
@@ -69,7 +69,9 @@ export function checkDefinition(definition: AgentDefinition): void {
   if (definition?.version !== 1)
     throw invalid(`its version is ${JSON.stringify(definition?.version)}, and only 1 is supported`);
   const problem =
-    unknownOptionProblem(definition, DEFINITION_FIELDS) ?? requestOptionsProblem(definition.request ?? {});
+    unknownOptionProblem(definition, DEFINITION_FIELDS) ??
+    unknownOptionProblem(isRecord(definition.provider) ? definition.provider : {}, ['type', 'config']) ??
+    requestOptionsProblem(definition.request ?? {});
   if (problem) throw invalid(problem);
 }
 

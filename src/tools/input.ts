@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { messageOf } from '../core/errors.js';
 import { isRecord, type Json } from '../core/json.js';
 import type { ToolError } from '../core/messages.js';
+import { redact } from '../core/secrets.js';
 import { toolError } from './results.js';
 import type { Tool, ToolContext } from './tool.js';
 
@@ -59,7 +60,9 @@ export async function needsApproval(
       typeof tool.needsApproval !== 'function' ||
       !!(await tool.needsApproval(checked.value, { sessionId: session.id, params: session.params }))
     );
-  } catch {
+  } catch (error) {
+    const why = `needsApproval of the tool "${tool.name}" threw, so its call needs approval`;
+    process.emitWarning(`${why}: ${redact(messageOf(error))}`, 'LonghaulWarning');
     return true;
   }
 }

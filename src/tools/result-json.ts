@@ -50,7 +50,8 @@ function contentOf(value: object): unknown {
   // A page of an API's results can often be iterated too, but it holds its data in fields.
   const isStream = value instanceof Readable || (Symbol.asyncIterator in value && !hasFields);
   if (isStream || value instanceof Response || value instanceof Blob) {
-    throw new TypeError(`it is a ${className(value)}. Read its content in the tool.`);
+    const kind = types.isGeneratorObject(value) ? 'generator' : className(value);
+    throw new TypeError(`it is a ${kind}. Read its content in the tool.`);
   }
   if (hasFields) return value;
   return Symbol.iterator in value ? itemsOf(value as Iterable<unknown>) : publicFace(value);

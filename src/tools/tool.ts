@@ -3,7 +3,7 @@ import type { Span } from '@opentelemetry/api';
 import { z } from 'zod';
 import { toMilliseconds, type Duration } from '../core/duration.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
-import type { Json, JsonSchema, MaybePromise } from '../core/json.js';
+import { isRecord, type Json, type JsonSchema, type MaybePromise } from '../core/json.js';
 import { unknownOptionProblem } from '../core/options.js';
 import type { ToolSpec } from '../core/provider.js';
 import type { Deferred } from '../core/steps.js';
@@ -131,16 +131,17 @@ const INTERNAL_FIELDS: Partial<Tool> = { subAgent: undefined, workspace: undefin
 function describe(definition: Tool): ToolSpec {
   const { name, description, schema } = definition;
   const invalid = (problem: string) => new LonghaulError('INVALID_TOOL', `Tool "${name}": ${problem}.`);
-  if (typeof name !== 'string' || !NAME.test(name)) {
-    throw invalid('the name must be 1 to 64 letters, digits, "_" or "-", starting with a letter or "_"');
-  }
   // The AI SDK's tools keep their zod schema, or a wrapper around JSON Schema, under that name.
-  if (definition.inputSchema && ['safeParse', 'jsonSchema'].some((key) => key in definition.inputSchema!))
+  const { inputSchema: given = {} } = definition;
+  if (!isRecord(given) || 'safeParse' in given || 'jsonSchema' in given)
     throw invalid('"inputSchema" must be plain JSON Schema. Pass a zod schema as "schema"');
   const unknown =
     unknownOptionProblem({ ...definition, ...INTERNAL_FIELDS }, OPTION_NAMES) ??
     unknownOptionProblem(definition.retry ?? {}, ['maxAttempts']);
   if (unknown) throw invalid(unknown);
+  if (typeof name !== 'string' || !NAME.test(name)) {
+    throw invalid('the name must be 1 to 64 letters, digits, "_" or "-", starting with a letter or "_"');
+  }
   if (typeof schema?.safeParseAsync !== 'function')
     throw invalid('"schema" must be a zod 4 schema, such as z.object({})');
   if (!['undefined', 'boolean', 'function'].includes(typeof definition.needsApproval))

@@ -1,4 +1,5 @@
 import { condition } from '@temporalio/workflow';
+import { timeoutFailure } from '../core/outcomes.js';
 import { SUB_AGENT_SEND_ID } from '../core/protocol.js';
 import type { HookNotice } from '../core/steps.js';
 import { CHECK_IN_MS, type ChildReport } from './children.js';
@@ -69,10 +70,8 @@ async function expireSends(session: LiveSession): Promise<never> {
     const moved = () => nextDeadline() !== deadline;
     if (deadline === Infinity) await condition(moved);
     else if (!(await condition(moved, Math.max(1, deadline - Date.now()), { summary: 'Send timeout' }))) {
-      for (const operation of session.state.queue.filter((queued) => queued.deadline === deadline)) {
-        const message = `The send did not finish within its timeout of ${operation.request?.timeout} ms.`;
-        abortOperation(session, operation, { kind: 'model', code: 'timeout', message });
-      }
+      for (const operation of session.state.queue.filter((queued) => queued.deadline === deadline))
+        abortOperation(session, operation, timeoutFailure(operation.request?.timeout));
     }
   }
 }
@@ -83,12 +82,15 @@ function reportOf(session: LiveSession): ChildReport {
     id: session.ref.id,
     approvals: pendingApprovals(batch),
     paused: isPaused(batch),
+    stalled: session.stalled,
     outcome: session.findOutcome(SUB_AGENT_SEND_ID)?.outcome,
   };
 }
 
-const digestOf = ({ approvals, paused, outcome }: ChildReport) =>
-  approvals.length || paused || outcome ? `${approvals.map(({ id }) => id).join()} ${paused} ${!!outcome}` : undefined;
+function digestOf({ approvals, paused, stalled, outcome }: ChildReport): string | undefined {
+  if (!approvals.length && !paused && !stalled && !outcome) return;
+  return `${approvals.map(({ id }) => id).join()} ${paused} ${!!outcome}${stalled?.reason ?? ''}`;
+}
 
 export const owesReport = (session: LiveSession): boolean =>
   !!session.state.link && digestOf(reportOf(session)) !== session.state.reported;

@@ -8,6 +8,7 @@ import {
   type Failure,
   type Outcome,
   type PendingApproval,
+  type Stall,
 } from '../core/protocol.js';
 import type { CallInput, Delegation } from '../core/steps.js';
 import { noUsage } from '../core/usage.js';
@@ -26,6 +27,7 @@ export interface ChildReport {
   id: string;
   approvals: PendingApproval[];
   paused: boolean;
+  stalled?: Stall;
   outcome?: Outcome;
 }
 
@@ -153,7 +155,7 @@ export async function childrenEnded(session: LiveSession, batch: Batch): Promise
     child.outcome ??= { ok: false, error, usage: tallied.done ? tallied.value[index]! : noUsage() };
 }
 
-export function takeReport(session: LiveSession, { id, approvals, paused, outcome }: ChildReport): void {
+export function takeReport(session: LiveSession, { id, approvals, paused, stalled, outcome }: ChildReport): void {
   const batch = session.state.turn?.batch;
   const [position, progress] = Object.entries(batch?.progress ?? {}).find(([, { child }]) => child?.id === id) ?? [];
   const child = progress?.child;
@@ -165,8 +167,10 @@ export function takeReport(session: LiveSession, { id, approvals, paused, outcom
   for (const approval of before) if (lacks(now, approval)) retire(session, partId, approval.id);
   for (const approval of now) if (lacks(before, approval)) announce(session, partId, approval);
   progress.pending = now;
+  if (stalled?.reason !== child.stalled?.reason) session.requestSave();
   Object.assign(child, {
     paused,
+    stalled,
     outcome,
     decided: child.decided.filter((decided) => approvals.some((approval) => approval.id === decided)),
   });

@@ -17,6 +17,8 @@ import { sendReplies } from './reply.js';
 import type { Child, Operation, SessionState } from './state.js';
 import { isPaused, pendingApprovals } from './waits.js';
 
+const IN_A_SUB_AGENT = 'In a sub-agent: ';
+
 const RECENT_OUTCOMES = 256;
 const RECENT_OUTCOME_CHARACTERS = 2 * 1024 * 1024;
 const RECENT_REFUSALS = 10;
@@ -66,7 +68,10 @@ export class LiveSession {
   }
 
   get stalled(): Stall | undefined {
-    return [...this.activities.values()].find(Boolean);
+    const own = [...this.activities.values()].find(Boolean);
+    const children = Object.values(this.state.turn?.batch?.progress ?? {}).map(({ child }) => child);
+    const below = children.find((child) => child?.stalled && !child.outcome)?.stalled;
+    return own ?? (below && { ...below, reason: IN_A_SUB_AGENT + below.reason.replace(IN_A_SUB_AGENT, '') });
   }
 
   /** Operations that wait behind the active one. */

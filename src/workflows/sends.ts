@@ -2,7 +2,7 @@
 import { uuid4, workflowInfo } from '@temporalio/workflow';
 import { canonicalJson, fingerprint, isRecord } from '../core/json.js';
 import { idProblem, LIMITS } from '../core/limits.js';
-import { isRetriedWhenRepeated, NOTHING_TO_RETRY } from '../core/outcomes.js';
+import { isRetriedWhenRepeated, NOTHING_TO_RETRY, SEND_DELAY_MS, timeoutFailure } from '../core/outcomes.js';
 import type { OutcomeRecord, ReplyTarget } from '../core/protocol.js';
 import { isReplyTarget, parseSend, SEND_FIELDS } from '../core/requests.js';
 import { unknownFieldProblem, type Fields } from './fields.js';
@@ -11,8 +11,8 @@ import { isReplayingFirstRelease } from './releases.js';
 import { sendReplies } from './reply.js';
 import type { Operation } from './state.js';
 
-/** What the library adds: its process's queue, whose session it expects, and what it knows of the id. */
-const LIBRARY_FIELDS = ['host', 'owner', 'generatedId', 'isRetry', 'signature', 'traceparent'];
+/** What the library adds: its process's queue, whose session it expects, what it knows of the id, and the time. */
+const LIBRARY_FIELDS = ['host', 'owner', 'generatedId', 'isRetry', 'signature', 'traceparent', 'at'];
 export const SEND_SIGNAL_FIELDS = [...SEND_FIELDS, ...LIBRARY_FIELDS];
 const STEER_FIELDS = ['message', 'id', ...LIBRARY_FIELDS];
 export const RETRY_FIELDS = ['id', 'replyTo', ...LIBRARY_FIELDS];
@@ -84,7 +84,7 @@ export function send(session: LiveSession, fields: Fields, steers?: true): strin
   if (finished && !isRetry) return sendReplies(session, replyTo, id, { ...finished.outcome, replayed: true });
 
   session.forgetOutcome(id);
-  return enqueue(session, {
+  const operation: Operation = {
     type: 'send',
     id,
     request,
@@ -95,10 +95,16 @@ export function send(session: LiveSession, fields: Fields, steers?: true): strin
     // Release 0.1.0 signed nothing, and the sends that it queued must still run.
     isUnverified: !!request.signature || !isReplayingFirstRelease(),
     retry: isRetry ? 'repeated' : undefined,
-    deadline: request.timeout && Date.now() + request.timeout,
+    deadline: request.timeout && acceptedAt(fields) + request.timeout,
     steers,
-  });
+  };
+  if ((operation.deadline ?? Infinity) > Date.now()) return enqueue(session, operation);
+  session.reject(operation, timeoutFailure(request.timeout));
 }
+
+/** A send may have waited long for a worker, and only its sender can say since when. */
+const acceptedAt = ({ at }: Fields): number =>
+  typeof at === 'number' ? Math.min(Date.now(), at + SEND_DELAY_MS) : Date.now();
 
 /** Whether the send had a turn is for the store to say, when this one is admitted. */
 function mayBeRetried({ state }: LiveSession, { id, outcome }: OutcomeRecord): boolean {

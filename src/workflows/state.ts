@@ -13,6 +13,7 @@ import type {
   ReplyTarget,
   SendRequest,
   SessionStatus,
+  Stall,
   StopReason,
 } from '../core/protocol.js';
 import type { AgentFacts, CallResult, ModelReply, HookNotice } from '../core/steps.js';
@@ -66,6 +67,7 @@ export interface Child {
   decided: string[];
   /** What it has reported. */
   paused: boolean;
+  stalled?: Stall;
   outcome?: Outcome;
 }
 

@@ -92,6 +92,14 @@ test.each(TAKERS)('the unknown option %s is refused, with %s as a suggestion (%#
   );
 });
 
+test("a snapshot's misspelt field, a definition's, and a state that does not exist are refused", async () => {
+  const config = scriptedConfig([]);
+  expect(() => new Agent(config, { sessionID: 'a', messages: [] })).toThrow('did you mean "sessionId"');
+  const definition = { version: 1, provider: { type: 'a', confg: {} } };
+  await expect(createAgentConfig(definition, () => config)).rejects.toThrow('did you mean "config"');
+  await expect(connect(runtime).list({ state: 'stalled' })).rejects.toThrow('"state" must be one of');
+});
+
 test('an option that is near no other is refused with the list of options, and an undefined one is absent', () => {
   expect(() => agentWith().send('Hello', { model: 'other' })).toThrow(
     /"model" is not an option \(the options are id, /,

@@ -2,12 +2,17 @@ import { randomUUID } from 'node:crypto';
 import { resolve } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { modelServer } from '../providers/helpers.js';
-import { deployment, scratch, scriptedConfig, startNode, temporal } from '../support/harness.js';
+import { deployment, logOf, scratch, scriptedConfig, startNode, temporal, until } from '../support/harness.js';
 
-function commandFor({ home, taskQueue }) {
+function startCommand({ home, taskQueue }, ...args) {
   const env = { LONGHAUL_HOME: home, LONGHAUL_TASK_QUEUE: taskQueue, ANTHROPIC_API_KEY: 'test' };
-  return (...args) => startNode([resolve('dist/cli/main.js'), ...args], env, { cwd: home }).exited;
+  return startNode([resolve('dist/cli/main.js'), ...args], env, { cwd: home });
 }
+
+const commandFor =
+  (options) =>
+  (...args) =>
+    startCommand(options, ...args).exited;
 
 describe('a failed turn', { tags: ['slow'] }, () => {
   test.each([[['retry']], [['run', '--session']]])('is listed with its reason, and %s carries it on', async (words) => {
@@ -24,6 +29,14 @@ describe('a failed turn', { tags: ['slow'] }, () => {
     expect(JSON.parse((await longhaul('sessions', '--failed', '--json')).stdout)).toEqual([]);
     expect(await longhaul('retry', id)).toMatchObject({ code: 1, stderr: expect.stringContaining('nothing to retry') });
   });
+});
+
+test('watch says why a session was stalled before it began to watch', { tags: ['slow'] }, async () => {
+  const { session, deploy, options } = deployment();
+  await deploy(() => Promise.reject(new Error('The tenant table is gone.')));
+  await session.submit({ message: 'Hi.' });
+  await until(async () => (await logOf(session)).length);
+  await startCommand(options, 'watch', session.sessionId).printed('The tenant table is gone.');
 });
 
 describe('doctor fails while work waits for a worker', { tags: ['slow'] }, () => {

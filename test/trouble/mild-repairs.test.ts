@@ -108,7 +108,7 @@ test('stop() ends a search', async () => {
 });
 
 test("a script's own error fails the turn, and is not repaired away", async () => {
-  const { agent, provider } = withHistory(4, ({ messages }) => void expect(messages).toHaveLength(1));
+  const { agent, provider } = withHistory(4, ({ messages }) => expect(messages).toHaveLength(1));
   const { error } = await agent.send('Hi.').final;
   expect([error.message, provider.requestCount]).toEqual([expect.stringContaining('The script threw'), 1]);
 });

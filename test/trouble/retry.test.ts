@@ -6,6 +6,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { z } from 'zod';
 import {
   call,
+  deployment,
   fleet,
   logOf,
   runtime,
@@ -117,6 +118,24 @@ test('a send to an agent that the worker lacks fails visibly, and runs under the
   await worker.stop();
   worker = await startWorker({ agents: { late: scriptedConfig(['Hello.']) } }, options);
   expect(await send()).toMatchObject({ response: 'Hello.' });
+});
+
+test('a start that was refused is retried by a caller who does not name its agent', async () => {
+  const { client, session, deploy } = deployment();
+  await deploy(() => scriptedConfig([], { maxStep: 3 }));
+  expect((await session.send('Hi.').final).error.message).toContain('maxStep');
+  await expect.poll(async () => (await session.status()).state).toBe('closed');
+  await deploy(scriptedConfig(['Hello.']));
+  expect((await client.session(session.sessionId).retry().final).response).toBe('Hello.');
+});
+
+test('a send that corrects the name of its agent at once gets that agent', async () => {
+  const { client } = await fleet({ support: scriptedConfig(() => 'Hello.') });
+  for (let round = 0; round < 5; round++) {
+    const id = randomUUID();
+    const sendTo = (agent) => client.session(id, { agent }).send('Hi.').final;
+    expect([(await sendTo('suport')).ok, (await sendTo('support')).response]).toEqual([false, 'Hello.']);
+  }
 });
 
 test('a send that met a full queue runs when it comes again', { tags: ['slow'] }, async () => {

@@ -17,24 +17,14 @@ import {
   scripted,
   scriptedConfig,
   simpleTool,
-  startProgram,
   temporal,
   until,
 } from '../support/harness.js';
 import { startPostgres } from '../support/postgres-server.mjs';
 import { noPostgres } from '../support/postgres.js';
+import { expectStalled, lineOf, rawStatus, slow, stallWith, WITHIN } from './stalling.js';
 
-const slow = { tags: ['slow'] };
-const WITHIN = { timeout: 10_000, interval: 100 };
 const never = () => new Promise(() => {});
-const stallWith = (reason) => ({ reason: expect.stringMatching(reason), since: expect.stringMatching(/^20.*Z$/) });
-const lineOf = async (client, { sessionId }) => (await client.list()).find((line) => line.sessionId === sessionId);
-const rawStatus = ({ sessionId }) => temporal.workflow.getHandle(sessionId).query('status');
-
-async function expectStalled(client, session, reason) {
-  const both = async () => [(await session.status()).stalled, (await lineOf(client, session))?.stalled];
-  await expect.poll(both, WITHIN).toEqual([stallWith(reason), stallWith(reason)]);
-}
 
 function warnings() {
   const lines = [];
@@ -239,6 +229,32 @@ test("a send's timeout wins over an agent's function that throws, and the same i
   expect((await session.snapshot()).messages.map(({ role }) => role)).toEqual(['user', 'assistant']);
 });
 
+test("a sub-agent's stall shows at its root for as long as it lasts", async () => {
+  const [mended, held] = [gate(), gate()];
+  const delegating = (agent) =>
+    scriptedConfig([call('helper', { task: 'Help.' }), 'Done.'], {
+      tools: [createAgentTool({ name: 'helper', description: '', agent })],
+    });
+  const script = (_request, index) =>
+    index ? mended.opened.then(() => ({ text: 'Back.', wait: held.opened })) : overloaded;
+  const { client, session } = await fleet({ a: delegating(delegating(scriptedConfig(script))) });
+  const remote = session('a');
+  const { final } = remote.send('Go.');
+  await expectStalled(client, remote, /^In a sub-agent: The scripted model is overloaded/);
+  mended.open();
+  await expect.poll(() => lineOf(client, remote)).toMatchObject({ state: 'running', stalled: undefined });
+  held.open();
+  expect((await final).response).toBe('Done.');
+});
+
+test('an onResult hook that hangs is shown', slow, async () => {
+  const { client, session } = await fleet({ a: scriptedConfig(['Hello.'], { onResult: () => held.opened }) });
+  const held = gate();
+  const remote = session('a');
+  await remote.send('Hi.').final;
+  await expectStalled(client, remote, /onResult hook does not answer/);
+});
+
 test('a stall ends as soon as the model answers again', async () => {
   const held = gate();
   const { agent, seen } = scripted([overloaded, { text: 'Back.', wait: held.opened }]);
@@ -267,61 +283,6 @@ test("a guard that hangs is ended by its tool's timeout, and the tool does not r
   const { agent } = scripted([call('pay'), 'Gave up.'], { tools: [pay] });
   expect((await agent.send('Pay.', { timeout: 5000 }).final).response).toBe('Gave up.');
   expect([runs, agent.messages[2].content[0].content]).toEqual([0, expect.stringMatching(/not run.*timed out/)]);
-});
-
-describe('a session that nothing runs', () => {
-  test('says so from its first send, and goes on when a worker comes', slow, async () => {
-    const { client, session, deploy } = deployment();
-    const { id } = await session.submit({ message: 'Hi.' });
-    await expectStalled(client, session, /No worker is running.*longhaul worker/);
-    expect(await client.list({ state: 'running' })).toHaveLength(1);
-    await deploy(scriptedConfig(['Hello.']));
-    expect((await session.result(id)).response).toBe('Hello.');
-    expect(await session.status()).not.toHaveProperty('stalled');
-  });
-
-  test(
-    'says so while it waits for an approval, and a cancel clears that though its context store is gone',
-    slow,
-    async () => {
-      const { client } = await fleet({});
-      const { taskQueue } = client.backend.settings;
-      const sessionId = randomUUID();
-      const host = startProgram(
-        `import { Agent, MemoryContextStore, tool } from 'longhaul';
-       import { scriptedProvider } from 'longhaul/testing';
-       import { z } from 'zod';
-       const pay = tool({ name: 'pay', description: '', schema: z.object({}), needsApproval: true, execute() {} });
-       const provider = scriptedProvider([{ toolCalls: [{ name: 'pay' }] }]);
-       const agent = new Agent({ provider, model: 'm', sessionId: '${sessionId}', tools: [pay], contextStore: new MemoryContextStore() });
-       agent.on(({ type }) => console.log(type));
-       await agent.send('Pay.').final;`,
-        { LONGHAUL_TASK_QUEUE: taskQueue },
-      );
-      await host.printed('approval:requested');
-      await host.kill();
-      const session = client.session(sessionId);
-      await expectStalled(client, session, /No worker is running this session/);
-      await session.cancel();
-      await expect
-        .poll(() => lineOf(client, session))
-        .toMatchObject({ state: 'idle', pendingApprovals: [], last: { status: 'cancelled' } });
-    },
-  );
-
-  test('because its workflow was terminated is listed as closed and failed, with no approval', async () => {
-    const tools = [simpleTool('pay', () => 'Paid.', { needsApproval: true })];
-    const { client, session, deploy } = deployment();
-    await deploy(scriptedConfig([call('pay'), 'Done.'], { tools }));
-    const { id } = await session.submit({ message: 'Pay.' });
-    await until(async () => (await lineOf(client, session)).pendingApprovals.length);
-    await temporal.workflow.getHandle(session.sessionId).terminate();
-    await expect
-      .poll(() => client.list({ failed: true }))
-      .toMatchObject([{ state: 'closed', pendingApprovals: [], last: { id, error: { code: 'terminated' } } }]);
-    expect(await client.list({ state: 'waiting' })).toEqual([]);
-    expect((await session.retry().final).response).toBe('Done.');
-  });
 });
 
 test.skipIf(noPostgres)('while Postgres is down, status() says so and a cancel ends the turn', slow, async () => {

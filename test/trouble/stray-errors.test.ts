@@ -39,7 +39,7 @@ test("an error that a tool leaves unhandled fails that call alone, and the progr
   const bystander = resultOf('bystander');
   await worker.printed('waiting');
 
-  expect(errorOf(await resultOf('rejects')).message).toContain('Forgot to await.');
+  expect(errorOf(await resultOf('rejects')).message).toMatch(/Forgot to await.*may or may not have taken effect/);
   expect(errorOf(await resultOf('throwsInTimer')).message).toContain('Forgot to catch.');
   expect((await resultOf('leavesOneBehind')).content).toBe('Worked.');
   await worker.printed(/leavesOneBehind.* left an error unhandled: Too late/);
