@@ -29,7 +29,9 @@ try {
       const started = performance.now();
       const running = promisify(execFile)(node, ['agent.js'], { cwd, env, timeout: 120_000 });
       const firstToken = new Promise((resolve) => running.child.stdout.once('data', () => resolve(performance.now())));
-      assert.deepEqual({ ...(await running) }, { stdout: 'It is paid.', stderr: '' });
+      const { stdout, stderr } = await running;
+      assert.equal(stderr, '');
+      assert.match(stdout, /^It is paid\.\nCost: \$0\.\d{4}\n$/);
       const version = execFileSync(node, ['--version'], { encoding: 'utf8' }).trim();
       console.log(`${name}, Node ${version}: first token after ${Math.round((await firstToken) - started)} ms`);
     }
