@@ -64,7 +64,12 @@ async function freePort() {
 
 test.each([
   ['a missing key', 'ANTHROPIC_API_KEY', async () => ({})],
-  ['an unreachable cluster', 'TEMPORAL_ADDRESS', async () => ({ TEMPORAL_ADDRESS: `127.0.0.1:${await freePort()}` })],
+  [
+    'an unreachable cluster',
+    'TEMPORAL_ADDRESS',
+    { tags: ['slow'] },
+    async () => ({ TEMPORAL_ADDRESS: `127.0.0.1:${await freePort()}` }),
+  ],
   [
     'a missing binary',
     'LONGHAUL_TEMPORAL_BIN',
@@ -84,7 +89,7 @@ test.each([
   expect([code, stderr.trim().split('\n')]).toEqual([1, [expect.stringContaining(fix)]]);
 });
 
-test('ui serves a finished run', async () => {
+test('ui serves a finished run', { tags: ['slow'] }, async () => {
   const env = { TEMPORAL_ADDRESS: '', LONGHAUL_HOME: scratch() };
   const { flags } = await model(['done']);
   await longhaul(['run', 'hi', ...flags, '--session', 'finished'], env).exited;

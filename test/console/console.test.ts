@@ -10,7 +10,7 @@ import { fillSession } from '../support/long-session.mjs';
 
 if (!chromiumPath && process.env.CI) throw new Error('Chromium is not installed');
 
-describe.skipIf(!chromiumPath)('the console (skipped without chromium on PATH)', () => {
+describe.skipIf(!chromiumPath)('the console (skipped without chromium on PATH)', { tags: ['slow'] }, () => {
   let browser;
   beforeAll(async () => void (browser = await launchBrowser()));
   afterAll(() => browser.close());

@@ -141,21 +141,27 @@ test('a key that is not 32 bytes is refused with a way to make one, and is not r
   }
 });
 
-test('a running session survives turning encryption on and a rotation, and the store then needs both keys', async () => {
-  const [old, next, options, id] = [newKey(), newKey('hex'), corner(), randomUUID()];
-  for (const [index, encryptionKey] of [undefined, old, `${next}, ${old}`].entries()) {
-    const { worker, client } = await serve({ ...options, encryptionKey });
-    const session = client.session(id, { agent: 'a' });
-    expect((await session.send('Hi').final).response).toBe(`${2 * index + 1}`);
-    expect((await session.snapshot()).messages).toHaveLength(2 * index + 2);
-    await worker.stop();
-  }
-  for (const encryptionKey of [undefined, old, next, newKey()]) {
-    await expect(open({ ...options, encryptionKey }).list()).rejects.toMatchObject({ code: 'ENCRYPTION_KEY_MISSING' });
-  }
-  const oldAsHex = Buffer.from(old, 'base64').toString('hex');
-  expect(await open({ ...options, encryptionKey: `${oldAsHex},${next}` }).list()).toHaveLength(1);
-});
+test(
+  'a running session survives turning encryption on and a rotation, and the store then needs both keys',
+  { tags: ['slow'] },
+  async () => {
+    const [old, next, options, id] = [newKey(), newKey('hex'), corner(), randomUUID()];
+    for (const [index, encryptionKey] of [undefined, old, `${next}, ${old}`].entries()) {
+      const { worker, client } = await serve({ ...options, encryptionKey });
+      const session = client.session(id, { agent: 'a' });
+      expect((await session.send('Hi').final).response).toBe(`${2 * index + 1}`);
+      expect((await session.snapshot()).messages).toHaveLength(2 * index + 2);
+      await worker.stop();
+    }
+    for (const encryptionKey of [undefined, old, next, newKey()]) {
+      await expect(open({ ...options, encryptionKey }).list()).rejects.toMatchObject({
+        code: 'ENCRYPTION_KEY_MISSING',
+      });
+    }
+    const oldAsHex = Buffer.from(old, 'base64').toString('hex');
+    expect(await open({ ...options, encryptionKey: `${oldAsHex},${next}` }).list()).toHaveLength(1);
+  },
+);
 
 test.skipIf(noPostgres)('Postgres holds only ciphertext, and refuses a process with no key', async () => {
   const options = { ...corner(newKey()), store: await freshDatabase() };
@@ -176,29 +182,33 @@ test.skipIf(noPostgres)('Postgres holds only ciphertext, and refuses a process w
   });
 });
 
-test('plain signals still work, damaged ones are refused, and one under a missing key waits for that key', async () => {
-  const [key, other, id] = [newKey(), newKey(), randomUUID()];
-  const options = corner(key);
-  const { worker, client } = await serve(options);
-  const handle = callerWith(key).workflow.getHandle(id);
-  await client.session(id, { agent: 'a' }).send('Hi').final;
+test(
+  'plain signals still work, damaged ones are refused, and one under a missing key waits for that key',
+  { tags: ['slow'] },
+  async () => {
+    const [key, other, id] = [newKey(), newKey(), randomUUID()];
+    const options = corner(key);
+    const { worker, client } = await serve(options);
+    const handle = callerWith(key).workflow.getHandle(id);
+    await client.session(id, { agent: 'a' }).send('Hi').final;
 
-  const good = await encrypted(key, 'Never');
-  await signalRaw(id, { ...good, data: good.data.map((byte, index) => (index === 30 ? byte ^ 1 : byte)) });
-  await signalRaw(id, { ...good, data: good.data.subarray(0, 5) });
-  await signalRaw(id, { ...good, metadata: { ...good.metadata, 'encryption-key-id': Buffer.from('0'.repeat(16)) } });
-  await temporal.workflow.getHandle(id).signal('send', { id: 'plain', message: 'Hi' });
-  await expect.poll(() => handle.query('outcome', 'plain')).toMatchObject({ response: '3' });
-  expect((await handle.query('status')).refused).toHaveLength(3);
+    const good = await encrypted(key, 'Never');
+    await signalRaw(id, { ...good, data: good.data.map((byte, index) => (index === 30 ? byte ^ 1 : byte)) });
+    await signalRaw(id, { ...good, data: good.data.subarray(0, 5) });
+    await signalRaw(id, { ...good, metadata: { ...good.metadata, 'encryption-key-id': Buffer.from('0'.repeat(16)) } });
+    await temporal.workflow.getHandle(id).signal('send', { id: 'plain', message: 'Hi' });
+    await expect.poll(() => handle.query('outcome', 'plain')).toMatchObject({ response: '3' });
+    expect((await handle.query('status')).refused).toHaveLength(3);
 
-  await signalRaw(id, await encrypted(other, { id: 'early', message: 'Hi' }));
-  await until(async () =>
-    (await handle.fetchHistory()).events.some((event) => event.workflowTaskFailedEventAttributes),
-  );
-  await worker.stop();
-  await serve({ ...options, encryptionKey: `${key},${other}` });
-  await expect.poll(() => handle.query('outcome', 'early')).toMatchObject({ response: '5' });
-});
+    await signalRaw(id, await encrypted(other, { id: 'early', message: 'Hi' }));
+    await until(async () =>
+      (await handle.fetchHistory()).events.some((event) => event.workflowTaskFailedEventAttributes),
+    );
+    await worker.stop();
+    await serve({ ...options, encryptionKey: `${key},${other}` });
+    await expect.poll(() => handle.query('outcome', 'early')).toMatchObject({ response: '5' });
+  },
+);
 
 test('a large answer stays out of the store, and equal blobs are stored once, but only within a session', async () => {
   const [key, id] = [newKey(), randomUUID()];

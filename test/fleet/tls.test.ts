@@ -66,7 +66,7 @@ test.each([
   expect(new Set(proxy.calls.map(({ caller }) => caller))).toEqual(new Set([expected]));
 });
 
-test('the API key is not sent to a server with the wrong certificate', async () => {
+test('the API key is not sent to a server with the wrong certificate', { tags: ['slow'] }, async () => {
   const proxy = await startProxy(false);
   const { stderr } = await ask(proxy, { TEMPORAL_API_KEY: 'key-for-the-test', TEMPORAL_TLS_SERVER_NAME: 'other.test' });
   expect(stderr).toContain('TEMPORAL_UNREACHABLE');

@@ -107,17 +107,21 @@ test('20 steps with three servers, one down, take one handshake and one listing 
   }
 });
 
-test('a handshake that stalls past the heartbeat timeout delays one step and fails nothing', async () => {
-  let waiting = 0;
-  const stalled = await faultyServer([], (_message, response) => (waiting++, response.on('close', () => waiting--)));
-  const healthy = await faultyServer();
-  const slow = client({ ...stalled.config, connectTimeout: '4s' });
-  const { results, provider } = await play([slow, client(healthy.config)], [call('faulty_work')]);
-  expect([results[0].content, provider.requestCount]).toEqual(['work', 2]);
-  await until(() => stalled.count('initialize') === 2);
-  await expect(slow.listTools()).rejects.toThrow(/did not answer within 4000 ms/);
-  expect(waiting).toBe(1);
-});
+test(
+  'a handshake that stalls past the heartbeat timeout delays one step and fails nothing',
+  { tags: ['slow'] },
+  async () => {
+    let waiting = 0;
+    const stalled = await faultyServer([], (_message, response) => (waiting++, response.on('close', () => waiting--)));
+    const healthy = await faultyServer();
+    const slow = client({ ...stalled.config, connectTimeout: '4s' });
+    const { results, provider } = await play([slow, client(healthy.config)], [call('faulty_work')]);
+    expect([results[0].content, provider.requestCount]).toEqual(['work', 2]);
+    await until(() => stalled.count('initialize') === 2);
+    await expect(slow.listTools()).rejects.toThrow(/did not answer within 4000 ms/);
+    expect(waiting).toBe(1);
+  },
+);
 
 test('after a restart of the server the client starts a new session, and the tool runs once', async () => {
   const server = await faultyServer();
@@ -160,9 +164,12 @@ test('cancelling the turn cancels the request and drops its stream', async () =>
   expect(await ended).toBeInstanceOf(AgentAbortError);
 });
 
-test('a worker killed in mid-call leaves the outcome unknown, and its successor finishes and exits', async () => {
-  const server = await faultyServer([{ name: 'pay', run: openStream }]);
-  const source = `
+test(
+  'a worker killed in mid-call leaves the outcome unknown, and its successor finishes and exits',
+  { tags: ['slow'] },
+  async () => {
+    const server = await faultyServer([{ name: 'pay', run: openStream }]);
+    const source = `
     import { Agent, MCP } from 'longhaul';
     import { scriptedProvider } from 'longhaul/testing';
     const provider = scriptedProvider(({ messages }) =>
@@ -170,17 +177,18 @@ test('a worker killed in mid-call leaves the outcome unknown, and its successor 
     const mcps = [new MCP(${JSON.stringify(server.config)})];
     const agent = new Agent({ provider, model: 'scripted', mcps, sessionId: 'mcp-${server.port}' });
     console.log((await agent.send('go', { id: 'once' }).final).response);`;
-  const env = { LONGHAUL_TASK_QUEUE: `mcp-${server.port}` };
-  const first = startProgram(source, env);
-  await until(() => server.runs.length);
-  await first.kill();
-  const { code, stdout } = await startProgram(source, env).exited;
-  expect({ code, stdout, runs: server.runs }).toEqual({
-    code: 0,
-    stdout: expect.stringMatching(/unknown/),
-    runs: ['pay'],
-  });
-});
+    const env = { LONGHAUL_TASK_QUEUE: `mcp-${server.port}` };
+    const first = startProgram(source, env);
+    await until(() => server.runs.length);
+    await first.kill();
+    const { code, stdout } = await startProgram(source, env).exited;
+    expect({ code, stdout, runs: server.runs }).toEqual({
+      code: 0,
+      stdout: expect.stringMatching(/unknown/),
+      runs: ['pay'],
+    });
+  },
+);
 
 test('a header that the server echoes reaches no error, request, event, history or file', async () => {
   const token = 'planted-header-marker';

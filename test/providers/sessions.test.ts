@@ -13,29 +13,33 @@ const loop = ({ messages }) =>
 const names = Object.keys(PROVIDERS);
 
 describe.each(names)('a session on %s', (name) => {
-  test('rides out a rate limit, overload, a cut and a stall, and is cancelled at the socket', async () => {
-    const faults = [{ error: { status: 429, retryAfterMs: 5 } }, { error: { status: 529, retryAfterMs: 5 } }];
-    const server = await modelServer([
-      { text: 'cut', cut: true },
-      ...faults,
-      call('look'),
-      { text: 'stalled', stall: true },
-      'Done.',
-      { text: 'last', stall: true },
-    ]);
-    const { agent, events, seen } = scripted([], {
-      provider: connect(name, server),
-      tools,
-      retry: { stallTimeout: 700 },
-    });
-    expect(textOfTurn((await agent.send('go').final).turn)).toBe('Done.');
-    expect(events.filter(({ type }) => type === 'step:reset')).toHaveLength(4);
-    const cancelled = agent.send('again');
-    await seen('text:delta', 4);
-    cancelled.cancel();
-    await server.requests[6].closed;
-    await expect(cancelled.final).rejects.toThrow('cancelled');
-  });
+  test(
+    'rides out a rate limit, overload, a cut and a stall, and is cancelled at the socket',
+    { tags: ['slow'] },
+    async () => {
+      const faults = [{ error: { status: 429, retryAfterMs: 5 } }, { error: { status: 529, retryAfterMs: 5 } }];
+      const server = await modelServer([
+        { text: 'cut', cut: true },
+        ...faults,
+        call('look'),
+        { text: 'stalled', stall: true },
+        'Done.',
+        { text: 'last', stall: true },
+      ]);
+      const { agent, events, seen } = scripted([], {
+        provider: connect(name, server),
+        tools,
+        retry: { stallTimeout: 700 },
+      });
+      expect(textOfTurn((await agent.send('go').final).turn)).toBe('Done.');
+      expect(events.filter(({ type }) => type === 'step:reset')).toHaveLength(4);
+      const cancelled = agent.send('again');
+      await seen('text:delta', 4);
+      cancelled.cancel();
+      await server.requests[6].closed;
+      await expect(cancelled.final).rejects.toThrow('cancelled');
+    },
+  );
 
   test('completes a tool loop against aimock', async () => {
     const mock = new LLMock({ port: 0, host: '127.0.0.1' });

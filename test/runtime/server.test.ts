@@ -71,37 +71,41 @@ describe.concurrent('the embedded server', () => {
     await later.leave();
   });
 
-  test('is restarted by a survivor with nothing lost, on another port if its own is taken', async ({ expect }) => {
-    await occupy(7233);
-    const home = folder();
-    const survivor = user(home);
-    const { address } = await survivor.joined;
-    await startWorkflow(address);
-    const killServer = async () => {
-      const pid = serverPid(home);
-      process.kill(pid, 'SIGKILL');
-      await expect.poll(() => isRunning(pid)).toBe(false);
-    };
-    const restarted = async () => {
-      await expect.poll(() => findLiveServer(home)).toBeDefined();
-      return findLiveServer(home).address;
-    };
+  test(
+    'is restarted by a survivor with nothing lost, on another port if its own is taken',
+    { tags: ['slow'] },
+    async ({ expect }) => {
+      await occupy(7233);
+      const home = folder();
+      const survivor = user(home);
+      const { address } = await survivor.joined;
+      await startWorkflow(address);
+      const killServer = async () => {
+        const pid = serverPid(home);
+        process.kill(pid, 'SIGKILL');
+        await expect.poll(() => isRunning(pid)).toBe(false);
+      };
+      const restarted = async () => {
+        await expect.poll(() => findLiveServer(home)).toBeDefined();
+        return findLiveServer(home).address;
+      };
 
-    await killServer();
-    const second = await restarted();
-    // Any other test's server may take the default port while it is free.
-    expect(portOf(address) === 7233 || second === address).toBe(true);
+      await killServer();
+      const second = await restarted();
+      // Any other test's server may take the default port while it is free.
+      expect(portOf(address) === 7233 || second === address).toBe(true);
 
-    survivor.child.kill('SIGSTOP');
-    await killServer();
-    await expect.poll(async () => (await occupy(portOf(second))) || portOf(second) === 7233).toBe(true);
-    survivor.child.kill('SIGCONT');
-    const third = await restarted();
-    expect(third).not.toBe(second);
-    await expect.poll(() => survivor.events.at(-1)).toEqual({ movedTo: third });
-    expect(await workflowStatus(third)).toBe('RUNNING');
-    await survivor.leave();
-  });
+      survivor.child.kill('SIGSTOP');
+      await killServer();
+      await expect.poll(async () => (await occupy(portOf(second))) || portOf(second) === 7233).toBe(true);
+      survivor.child.kill('SIGCONT');
+      const third = await restarted();
+      expect(third).not.toBe(second);
+      await expect.poll(() => survivor.events.at(-1)).toEqual({ movedTo: third });
+      expect(await workflowStatus(third)).toBe('RUNNING');
+      await survivor.leave();
+    },
+  );
 
   test('recovers from an interrupted first start and a lost port, and spares a reused pid', async ({ expect }) => {
     const home = folder();

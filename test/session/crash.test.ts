@@ -81,7 +81,7 @@ test('a reader in another process gets tokens while they stream', async () => {
   expect([text, (await program.exited).code]).toEqual(['one two', 0]);
 });
 
-test("two programs in one data folder never get each other's calls", async () => {
+test("two programs in one data folder never get each other's calls", { tags: ['slow'] }, async () => {
   const env = { TEMPORAL_ADDRESS: '', LONGHAUL_HOME: scratch() };
   const script = ({ messages }) => (messages.length < 20 ? call('email') : 'done');
   const jobs = await Promise.all(['-a', '-b'].map((LABEL) => job(script, { ...env, LABEL })));

@@ -72,12 +72,16 @@ test('after a timeout only an idempotent tool runs again', async () => {
   ]);
 });
 
-test('a tool that blocks the event loop past every heartbeat timeout is not taken for lost', async () => {
-  let runs = 0;
-  const block = () => (runs++, Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 6000), 'finished');
-  const { results } = await resultsFor([simpleTool('block', block)], [{ name: 'block' }]);
-  expect([runs, results[0].content]).toEqual([1, 'finished']);
-});
+test(
+  'a tool that blocks the event loop past every heartbeat timeout is not taken for lost',
+  { tags: ['slow'] },
+  async () => {
+    let runs = 0;
+    const block = () => (runs++, Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 6000), 'finished');
+    const { results } = await resultsFor([simpleTool('block', block)], [{ name: 'block' }]);
+    expect([runs, results[0].content]).toEqual([1, 'finished']);
+  },
+);
 
 test('a local tool runs in the workflow task, and a slow one falls back without running twice', async () => {
   const scheduled = async (workflow) =>

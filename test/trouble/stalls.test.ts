@@ -85,7 +85,7 @@ async function activitiesOf({ sessionId }) {
 
 const streamsAtTheBottom = (session) => until(async () => JSON.stringify(await logOf(session)).includes('"Half"'));
 
-describe('an activity that fails for ever is shown with its reason, and a cancel ends the turn', () => {
+describe('an activity that fails for ever is shown with its reason, and a cancel ends the turn', slow, () => {
   test.for([
     ['openSession', /function of agent "a" failed.*tenant/, () => broken],
     ['modelStep', /overloaded.*Overloaded/, () => scriptedConfig(() => overloaded)],
@@ -133,7 +133,7 @@ describe('an activity that fails for ever is shown with its reason, and a cancel
     expect((await session.result(id)).error.kind).toBe('abort');
   });
 
-  test('checkDecision', slow, async () => {
+  test('checkDecision', async () => {
     const { client, session, deploy } = deployment();
     await deploy(scriptedConfig([call('pay')], { tools: [simpleTool('pay', () => 'Paid.', { needsApproval: true })] }));
     const handle = session.send('Pay.');
@@ -160,7 +160,7 @@ describe('an activity that fails for ever is shown with its reason, and a cancel
   test.for([
     ['modelStep', 'user', 'cancelled'],
     ['updateContextStore', 'assistant', 'ok'],
-  ])('%s, under a context store that hangs', slow, async ([, role, status]) => {
+  ])('%s, under a context store that hangs', async ([, role, status]) => {
     const { client, session } = await fleet({
       a: () => scriptedConfig(['Hello.'], { contextStore: hangingStore(role, held) }),
     });
@@ -174,7 +174,7 @@ describe('an activity that fails for ever is shown with its reason, and a cancel
     expect((await remote.status()).last).toEqual({ id, status });
   });
 
-  test('interruptStep and saveSession', slow, async () => {
+  test('interruptStep and saveSession', async () => {
     const { client, session, deploy, options } = deployment();
     await deploy(scriptedConfig([{ text: 'Half', stall: true }, 'Whole.']));
     const handle = session.send('Go.');
@@ -191,7 +191,7 @@ describe('an activity that fails for ever is shown with its reason, and a cancel
     expect((await session.result(handle.id)).error.kind).toBe('abort');
   });
 
-  test('tallySubAgents', slow, async () => {
+  test('tallySubAgents', async () => {
     const { client, session, deploy, options } = deployment();
     const ids = [];
     await deploy(slowToEnd(ids));
@@ -220,14 +220,18 @@ test('a cancelled turn counts what its sub-agents spent, also those that are slo
   expect(await activitiesOf(session)).toContain('tallySubAgents');
 });
 
-test("a send's timeout wins over an agent's function that throws, and the same id runs once that is mended", async () => {
-  const { session, deploy } = deployment();
-  await deploy(broken);
-  expect((await session.send('Hi.', { id: 'hi', timeout: 300 }).final).error.code).toBe('timeout');
-  await deploy(scriptedConfig(['Hello.']));
-  expect((await session.retry().final).response).toBe('Hello.');
-  expect((await session.snapshot()).messages.map(({ role }) => role)).toEqual(['user', 'assistant']);
-});
+test(
+  "a send's timeout wins over an agent's function that throws, and the same id runs once that is mended",
+  slow,
+  async () => {
+    const { session, deploy } = deployment();
+    await deploy(broken);
+    expect((await session.send('Hi.', { id: 'hi', timeout: 300 }).final).error.code).toBe('timeout');
+    await deploy(scriptedConfig(['Hello.']));
+    expect((await session.retry().final).response).toBe('Hello.');
+    expect((await session.snapshot()).messages.map(({ role }) => role)).toEqual(['user', 'assistant']);
+  },
+);
 
 test("a sub-agent's stall shows at its root for as long as it lasts", async () => {
   const [mended, held] = [gate(), gate()];

@@ -148,18 +148,25 @@ test('a dollar budget needs a price, for the agent at once and for a sub-agent b
   expect(child.provider.requestCount).toBe(0);
 });
 
-test("a time budget leaves out a sub-agent's sleep, and ends a turn that works too long", async () => {
-  const child = scriptedConfig(oneCall('sleep', { seconds: 2.5 }), { tools: [sleep()] });
-  const { agent, provider } = scripted([call('helper', { task: 'x' }), { text: 'slow', stall: true }], {
-    tools: [delegate(child)],
-    budget: { time: '2s' },
-  });
-  expect((await agent.send('go').final).error).toMatchObject({
-    code: 'budget',
-    message: expect.stringContaining('time'),
-  });
-  expect([provider.requestCount, resultsOf(agent.messages)[0].content]).toEqual([2, expect.stringContaining('Slept')]);
-});
+test(
+  "a time budget leaves out a sub-agent's sleep, and ends a turn that works too long",
+  { tags: ['slow'] },
+  async () => {
+    const child = scriptedConfig(oneCall('sleep', { seconds: 2.5 }), { tools: [sleep()] });
+    const { agent, provider } = scripted([call('helper', { task: 'x' }), { text: 'slow', stall: true }], {
+      tools: [delegate(child)],
+      budget: { time: '2s' },
+    });
+    expect((await agent.send('go').final).error).toMatchObject({
+      code: 'budget',
+      message: expect.stringContaining('time'),
+    });
+    expect([provider.requestCount, resultsOf(agent.messages)[0].content]).toEqual([
+      2,
+      expect.stringContaining('Slept'),
+    ]);
+  },
+);
 
 test('on a fleet, children and forks inherit params, and pinned tools go to one machine', async () => {
   const where = simpleTool('where', (_, { params }) => params.tenant, { pinned: true });
@@ -195,26 +202,30 @@ test('a schedule starts a new session at each firing, until it is deleted', asyn
   await expect(client.schedules.delete(schedule.id)).rejects.toMatchObject({ code: 'NOT_FOUND' });
 });
 
-test('a used-up session budget can be raised or taken away, and idle time after a rollover is not charged', async () => {
-  const sessionId = randomUUID();
-  const tools = [delegate(scriptedConfig(() => 'helped'))];
-  const send = (script, budget) => scripted(script, { sessionId, tools, budget }).agent.send('go').final;
-  expect((await send([{ text: 'slow', stall: true }], { time: 200, steps: 1, per: 'session' })).error.code).toBe(
-    'budget',
-  );
-  expect((await send([{ text: ['x'.repeat(9e6)] }], { time: '1h', steps: 1, per: 'session' })).ok).toBe(true);
-  const workflow = temporal.workflow.getHandle(sessionId);
-  await until(async () => (await workflow.describe()).historyLength < 20);
-  const { input } = (await workflow.fetchHistory()).events[0].workflowExecutionStartedEventAttributes;
-  expect(
-    await (
-      await store()
-    )
-      .getBlob(sessionId, /[\da-f]{64}/.exec(Buffer.from(input.payloads[0].data).toString())[0])
-      .then((blob) => atob(JSON.parse(blob)[1])),
-  ).not.toContain('workingSince');
-  expect((await send(oneCall('helper', { task: 'x' }), undefined)).response).toBe('got helped');
-});
+test(
+  'a used-up session budget can be raised or taken away, and idle time after a rollover is not charged',
+  { tags: ['slow'] },
+  async () => {
+    const sessionId = randomUUID();
+    const tools = [delegate(scriptedConfig(() => 'helped'))];
+    const send = (script, budget) => scripted(script, { sessionId, tools, budget }).agent.send('go').final;
+    expect((await send([{ text: 'slow', stall: true }], { time: 200, steps: 1, per: 'session' })).error.code).toBe(
+      'budget',
+    );
+    expect((await send([{ text: ['x'.repeat(9e6)] }], { time: '1h', steps: 1, per: 'session' })).ok).toBe(true);
+    const workflow = temporal.workflow.getHandle(sessionId);
+    await until(async () => (await workflow.describe()).historyLength < 20);
+    const { input } = (await workflow.fetchHistory()).events[0].workflowExecutionStartedEventAttributes;
+    expect(
+      await (
+        await store()
+      )
+        .getBlob(sessionId, /[\da-f]{64}/.exec(Buffer.from(input.payloads[0].data).toString())[0])
+        .then((blob) => atob(JSON.parse(blob)[1])),
+    ).not.toContain('workingSince');
+    expect((await send(oneCall('helper', { task: 'x' }), undefined)).response).toBe('got helped');
+  },
+);
 
 test('a sub-agent stops when the turn that called it is gone', async () => {
   const held = gate();
