@@ -64,12 +64,7 @@ async function freePort() {
 
 test.each([
   ['a missing key', 'ANTHROPIC_API_KEY', async () => ({})],
-  [
-    'an unreachable cluster',
-    'TEMPORAL_ADDRESS',
-    { tags: ['slow'] },
-    async () => ({ TEMPORAL_ADDRESS: `127.0.0.1:${await freePort()}` }),
-  ],
+  ['an unreachable cluster', 'TEMPORAL_ADDRESS', async () => ({ TEMPORAL_ADDRESS: `127.0.0.1:${await freePort()}` })],
   [
     'a missing binary',
     'LONGHAUL_TEMPORAL_BIN',
