@@ -14,6 +14,8 @@ const textOf = ({ content }) => (typeof content === 'string' ? content : content
 export async function startModel(onEvent) {
   const taken = new Map();
   const server = createServer(async (request, response) => {
+    // A host that is not known is asked for its context window.
+    if (request.method !== 'POST') return response.writeHead(404).end();
     const { messages, stream, tools } = await json(request);
     const said = messages.findLast((message) => message.role === 'user' && /\{"id"/.test(textOf(message)));
     const isSummary = !tools?.length;

@@ -28,7 +28,13 @@ export const plain = {
 export const wide = {
   ...plain,
   mcps: [
-    new MCP({ transport: 'stdio', name: 'everything', command: process.execPath, args: [fileURLToPath(everything)] }),
+    new MCP({
+      transport: 'stdio',
+      name: 'everything',
+      shared: true,
+      command: process.execPath,
+      args: [fileURLToPath(everything)],
+    }),
   ],
   tools: [
     ...plain.tools,
