@@ -33,6 +33,14 @@ export class EventWriter {
     await this.#draining;
   }
 
+  /** Starts no further write. Resolves, once the one under way has ended, to the events that the caller must write. */
+  async takeRest(): Promise<TurnEventBody[]> {
+    this.#closed = true;
+    this.#isWriteDue = false;
+    await this.#draining;
+    return this.#waiting.splice(0);
+  }
+
   async #drain(): Promise<void> {
     await new Promise(setImmediate);
     try {

@@ -45,7 +45,7 @@ function unpack(packed: Packed[]): TurnEvent[] {
 }
 
 function* insert(id: string, offset: number, events: TurnEvent[]): Sql<void> {
-  yield* run('INSERT INTO events VALUES (?, ?, ?, ?)', id, offset + events.length, offset, content(pack(events)));
+  yield* run('INSERT INTO events VALUES (?, ?, ?, ?)', id, offset + events.length, offset, content(pack(events), id));
 }
 
 /** The caller holds the session's lock, and saves it afterwards. */

@@ -2,7 +2,7 @@ import type { KeptRequest, OutcomeEntry } from '../core/journal.js';
 import { lastTurnOf } from '../core/outcomes.js';
 import type { OutcomeRecord } from '../core/protocol.js';
 import { lockById, type StoredSession } from './sessions.js';
-import { content, first, run, type Sql } from './sql.js';
+import { all, content, first, run, type Sql } from './sql.js';
 
 export interface StoredOutcome extends OutcomeRecord {
   /** The offsets of its turn's events, if it had a turn. `to` is exclusive. */
@@ -20,11 +20,16 @@ function* readOutcome(sessionId: string, id: string): Sql<StoredOutcome | undefi
   return (yield* first<{ data: StoredOutcome }>(sql, sessionId, id))?.data;
 }
 
+/** Statements are prepared once for each text, so lists of ids are padded to these lengths. */
+const IDS_PER_READ = [1, 16, 1024];
+
 export function* readOutcomes(sessionId: string, ids: string[]): Sql<StoredOutcome[]> {
+  const length = IDS_PER_READ.find((room) => room >= ids.length) ?? IDS_PER_READ.at(-1)!;
+  const sql = `SELECT data FROM outcomes WHERE session = ? AND id IN (${Array(length).fill('?').join()})`;
   const found: StoredOutcome[] = [];
-  for (const id of ids) {
-    const outcome = yield* readOutcome(sessionId, id);
-    if (outcome) found.push(outcome);
+  for (let from = 0; from < ids.length; from += length) {
+    const padded = Array.from({ length }, (_, index) => ids[from + index] ?? null);
+    found.push(...(yield* all<{ data: StoredOutcome }>(sql, sessionId, ...padded)).map(({ data }) => data));
   }
   return found;
 }

@@ -4,7 +4,7 @@ import type { SessionIdentity, SessionRef } from '../core/journal.js';
 import type { LastTurn, PendingApproval, SessionStateName, Stall } from '../core/protocol.js';
 import type { KeptRepair } from '../core/repairs.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
-import { content, first, notify, run, type Sql } from './sql.js';
+import { content, first, notify, onRow, run, type Sql } from './sql.js';
 
 /** The attempt that may write the open step's stream. */
 export interface Writer {
@@ -94,7 +94,8 @@ export function* readSession(id: string): Sql<StoredSession | undefined> {
 }
 
 export function* lockById(id: string): Sql<StoredSession | undefined> {
-  return (yield* first<{ data: StoredSession }>('SELECT data FROM sessions WHERE id = ? FOR UPDATE', id))?.data;
+  const select = first<{ data: StoredSession }>('SELECT data FROM sessions WHERE id = ? FOR UPDATE', id);
+  return (yield* onRow(id, select))?.data;
 }
 
 /** Locks a session for this transaction, making it if it is new. */
@@ -144,7 +145,7 @@ export const listedStateOf = ({ state, sentAt }: StoredSession): SessionStateNam
 export const isAtRest = (state: SessionStateName): boolean => state === 'idle' || state === 'closed';
 
 export function saveQuietly(session: StoredSession): Sql<void> {
-  return run('UPDATE sessions SET data = ? WHERE id = ?', content(session), session.id);
+  return onRow(session.id, run('UPDATE sessions SET data = ? WHERE id = ?', content(session), session.id));
 }
 
 export function* save(session: StoredSession, wakes: 'events' | 'control'): Sql<void> {
@@ -155,7 +156,7 @@ export function* save(session: StoredSession, wakes: 'events' | 'control'): Sql<
     const sql =
       'UPDATE sessions SET agent = ?, parent = ?, state = ?, failed = ?, updated_at = ?, data = ? WHERE id = ?';
     const failed = Number(session.last?.status === 'failed');
-    yield* run(sql, agent, parent, listedStateOf(session), failed, session.updatedAt, content(session), id);
+    yield* onRow(id, run(sql, agent, parent, listedStateOf(session), failed, session.updatedAt, content(session), id));
   }
   yield* notify(topicOf(wakes, id));
 }

@@ -3,9 +3,18 @@ export type Parameter = string | number | null | Content;
 /** A value for a `data` column, the one kind of column that holds users' content. It is read back as it was written. */
 export interface Content {
   content: unknown;
+  /** The session under which its long texts are stored apart. */
+  owner?: string;
 }
 
-export type Command = { sql: string; parameters: Parameter[] } | { notify: string };
+export interface Statement {
+  sql: string;
+  parameters: Parameter[];
+  /** Names the one row whose `data` this locks or writes, so that a driver can remember it between transactions. */
+  row?: string;
+}
+
+export type Command = Statement | { notify: string };
 
 /**
  * A transaction as a generator of commands. It is written once; SQLite then runs it without ever yielding to the event
@@ -30,7 +39,14 @@ export function* notify(topic: string): Sql<void> {
   yield { notify: topic };
 }
 
-export const content = (value: unknown): Content => ({ content: value });
+/** Marks the statement of `work` as the one that locks or writes this row. */
+export function* onRow<T>(row: string, work: Sql<T>): Sql<T> {
+  let next = work.next([]);
+  while (!next.done) next = work.next(yield { ...next.value, row });
+  return next.value;
+}
+
+export const content = (value: unknown, owner?: string): Content => ({ content: value, owner });
 
 /**
  * The statements of a `snapshot` see one moment; those of a `read` need not. A `durable` write survives power loss. A
@@ -59,7 +75,8 @@ export function decodeRows(codec: ContentCodec, rows: Record<string, unknown>[])
 }
 
 export interface Database {
-  transact<T>(access: Access, work: Sql<T>): Promise<T>;
+  /** `again` makes the same work anew, for a driver that has to start the transaction over. */
+  transact<T>(access: Access, work: Sql<T>, again?: () => Sql<T>): Promise<T>;
   /** Resolves when every earlier write is durable. */
   flush(): Promise<void>;
   /** The listener may be called when nothing changed. Watching does not keep the process alive. */

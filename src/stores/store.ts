@@ -7,15 +7,15 @@ import { charge, checkBudgets } from './budgets.js';
 import { eraseSession, listSessions, listStoredSessions } from './catalogue.js';
 import { markDelivery, readUndelivered } from './delivery.js';
 import { contentCodec, Keyring, registerKey } from './encryption.js';
-import { readEvents } from './event-log.js';
 import { claimDecision, expectNothing, expectWork, settleClaim } from './expectations.js';
+import { following } from './following.js';
 import { StoreHealth } from './health.js';
 import { applyJournal } from './journal.js';
 import { claimCall, inspectCall, recordCall, releaseCall, renewCall } from './ledger.js';
 import { closeAbandoned, openSession, seedSession } from './lifetime.js';
-import { readOutcomes, readRequest, reopenOutcome } from './outcomes.js';
+import { readRequest, reopenOutcome } from './outcomes.js';
 import { migrate, type StoreIdentity } from './schema.js';
-import { readSession, topicOf } from './sessions.js';
+import { readSession } from './sessions.js';
 import type { Access, Database, Sql } from './sql.js';
 
 function createStore(database: Database, identity: StoreIdentity, keyring: Keyring) {
@@ -24,7 +24,10 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     (access: Access) =>
     <Args extends unknown[], Result>(work: (...args: Args) => Sql<Result>) =>
     (...args: Args): Promise<Result> =>
-      health.track(database.transact(access, work(...args)), reasonOf);
+      health.track(
+        database.transact(access, work(...args), () => work(...args)),
+        reasonOf,
+      );
   const [read, snapshot, quick, durable] = [as('read'), as('snapshot'), as('quick'), as('durable')];
 
   return {
@@ -36,8 +39,7 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     listStoredSessions: read(listStoredSessions),
     conversation: snapshot(readConversation),
     archive: read(readArchive),
-    events: read(readEvents),
-    outcomes: snapshot(readOutcomes),
+    ...following(database, as),
     request: read(readRequest),
 
     expectWork: quick(expectWork),
@@ -78,12 +80,6 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     putBlob: durable(putBlob),
     getBlob: read(getBlob),
 
-    watch: (kind: 'events' | 'control', id: string, listener: () => void) =>
-      database.watch(topicOf(kind, id), listener),
-    watchAll(id: string, listener: () => void): () => void {
-      const stops = [topicOf('events', id), topicOf('control', id)].map((topic) => database.watch(topic, listener));
-      return () => stops.forEach((stop) => stop());
-    },
     close: () => database.close(),
   };
 }
