@@ -10,7 +10,10 @@ export interface Content {
 export interface Statement {
   sql: string;
   parameters: Parameter[];
-  /** Names the one row whose `data` this locks or writes, so that a driver can remember it between transactions. */
+  /**
+   * Names the one row of `sessions` whose `data` this locks or writes, so that a driver can remember it between
+   * transactions. A lock selects `data` and nothing else, and a write has no other `Content`.
+   */
   row?: string;
 }
 
@@ -38,6 +41,9 @@ export function* run(sql: string, ...parameters: Parameter[]): Sql<void> {
 export function* notify(topic: string): Sql<void> {
   yield { notify: topic };
 }
+
+/** The session whose row has changed when this topic is announced, if there is one. */
+export const rowOfTopic = (topic: string): string | undefined => /^(?:events|control):(.*)$/s.exec(topic)?.[1];
 
 /** Marks the statement of `work` as the one that locks or writes this row. */
 export function* onRow<T>(row: string, work: Sql<T>): Sql<T> {
@@ -75,7 +81,10 @@ export function decodeRows(codec: ContentCodec, rows: Record<string, unknown>[])
 }
 
 export interface Database {
-  /** `again` makes the same work anew, for a driver that has to start the transaction over. */
+  /**
+   * `again` makes the same work anew, for a driver that has to start the transaction over. Such work may first be run on
+   * a row that turns out to be stale, so it must change nothing but the database, its own arguments included.
+   */
   transact<T>(access: Access, work: Sql<T>, again?: () => Sql<T>): Promise<T>;
   /** Resolves when every earlier write is durable. */
   flush(): Promise<void>;
