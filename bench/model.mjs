@@ -2,68 +2,66 @@
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-
-const TOKEN_GAP_MS = 20;
-
-/** A clock that all processes on the machine share. */
-export const now = () => Number(process.hrtime.bigint()) / 1e6;
+import { now } from './clock.mjs';
+import { event, sendTokens } from './ticker.mjs';
 
 const textOf = ({ content }) => (typeof content === 'string' ? content : content.map(({ text }) => text).join(''));
 
-/** A task is the JSON `{ id, steps, tool, tokens }`. Each token is the time at which it was sent. */
+/**
+ * The user's message is a task in JSON, which tells the model what to do:
+ *
+ * - `id` names the session.
+ * - `steps` replies call `tool`. Each waits `thinkMs` and streams `stepTokens` tokens first.
+ * - The last reply streams `tokens` tokens. `tokenKind` is `times` or `words`.
+ */
+function taskOf({ messages, tools }) {
+  const asksForSummary = !tools?.length;
+  if (asksForSummary) return {};
+  const said = messages.findLast((message) => message.role === 'user' && /\{"id"/.test(textOf(message)));
+  return JSON.parse(/.*(\{"id".*?\})/s.exec(textOf(said))[1]);
+}
+
+function answerWhole(response, { id, calls, finish_reason, usage }) {
+  const message = { role: 'assistant', content: calls ? null : `${now()} `, tool_calls: calls };
+  const choices = [{ index: 0, message, finish_reason }];
+  const body = { id, object: 'chat.completion', created: 0, model: 'bench', choices, usage };
+  response.writeHead(200, { 'content-type': 'application/json' }).end(JSON.stringify(body));
+}
+
+async function answerStreamed(response, { calls, finish_reason, usage }, { stepTokens = 0, tokens = 1, tokenKind }) {
+  response.writeHead(200, { 'content-type': 'text/event-stream' });
+  response.write(event({ delta: { role: 'assistant' } }));
+  await sendTokens(response, calls ? stepTokens : tokens, tokenKind);
+  if (calls) response.write(event({ delta: { tool_calls: calls } }));
+  response.end(`${event({ delta: {}, finish_reason }, { usage })}data: [DONE]\n\n`);
+}
+
+/** Calls `onEvent` with `request` as each request has been read, and with `close` as its response ends. */
 export async function startModel(onEvent) {
-  const taken = new Map();
+  const stepsTaken = new Map();
   const server = createServer(async (request, response) => {
     // A host that is not known is asked for its context window.
     if (request.method !== 'POST') return response.writeHead(404).end();
-    const { messages, stream, tools } = await json(request);
-    const said = messages.findLast((message) => message.role === 'user' && /\{"id"/.test(textOf(message)));
-    const isSummary = !tools?.length;
-    const {
-      id,
-      steps = 0,
-      tool = 'read',
-      tokens = 1,
-    } = isSummary ? {} : JSON.parse(/.*(\{"id".*?\})/s.exec(textOf(said))[1]);
-    const step = taken.get(id) ?? 0;
-    const usage = {
-      prompt_tokens: Math.round(request.headers['content-length'] / 4),
-      completion_tokens: 10,
-      total_tokens: 0,
-    };
-    const head = { id: `reply-${id}-${step}`, created: 0, model: 'bench' };
-    const call = {
-      index: 0,
-      id: `call_${step}`,
-      type: 'function',
-      function: { name: tool, arguments: `{"line":${step}}` },
-    };
-    const calls = step < steps ? [call] : undefined;
-    const finish_reason = calls ? 'tool_calls' : 'stop';
-    if (calls) taken.set(id, step + 1);
-    onEvent('request', { id, step });
+    const body = await json(request).catch(() => {});
+    if (!body) return response.writeHead(400).end();
+    const task = taskOf(body);
+    const { id, steps = 0, tool = 'read', thinkMs, file } = task;
+    const step = stepsTaken.get(id) ?? 0;
+    const bytes = Number(request.headers['content-length']);
+    const call = { index: 0, id: `call_${step}`, type: 'function' };
+    const calls = step < steps ? [{ ...call, function: { name: tool, arguments: `{"line":${step}}` } }] : undefined;
+    if (calls) stepsTaken.set(id, step + 1);
+    onEvent('request', { id, step, bytes, at: now() });
     response.once('close', () => onEvent('close', { id, at: now() }));
 
-    if (!stream) {
-      const message = { role: 'assistant', content: calls ? null : `${now()} `, tool_calls: calls };
-      const body = { ...head, object: 'chat.completion', choices: [{ index: 0, message, finish_reason }], usage };
-      return response.writeHead(200, { 'content-type': 'application/json' }).end(JSON.stringify(body));
-    }
-    const send = (choice, rest) =>
-      response.write(
-        `data: ${JSON.stringify({ ...head, object: 'chat.completion.chunk', choices: [{ index: 0, ...choice }], ...rest })}\n\n`,
-      );
-    response.writeHead(200, { 'content-type': 'text/event-stream' });
-    if (calls) send({ delta: { role: 'assistant', tool_calls: calls } });
-    for (let sent = 0; !calls && sent < tokens && !response.destroyed; sent++) {
-      if (sent) await sleep(TOKEN_GAP_MS);
-      send({ delta: { role: 'assistant', content: `${now()} ` } });
-    }
-    send({ delta: {}, finish_reason }, { usage });
-    response.end('data: [DONE]\n\n');
+    // Providers count a file by its pages, not by its bytes.
+    const usage = { prompt_tokens: file ? 2000 : Math.round(bytes / 4), completion_tokens: 10, total_tokens: 0 };
+    const reply = { id: `reply-${id}-${step}`, calls, finish_reason: calls ? 'tool_calls' : 'stop', usage };
+    if (calls && thinkMs) await sleep(thinkMs);
+    return body.stream ? answerStreamed(response, reply, task) : answerWhole(response, reply);
   });
   // A side that has waited for its turn must not find its connection closing.
   server.keepAliveTimeout = 0;
-  await new Promise((resolve) => server.listen(0, '127.0.0.1', resolve));
+  await new Promise((resolve) => server.listen({ port: 0, host: '127.0.0.1', backlog: 2048 }, resolve));
   return `http://127.0.0.1:${server.address().port}/v1`;
 }

@@ -1,82 +1,97 @@
-// What has no peer: cancelling, a worker's death early and late in a turn, and the cost of a step as the turn grows.
-import Sqlite from '../node_modules/libsql/index.js';
-import { now } from './model.mjs';
-import { spread } from './report.mjs';
-import { model, newTask, next, startLonghaul, temporal } from './rig.mjs';
+// Usage: [SIDES=named] [LATE_STEP=5000] node recovery.mjs
+// What has no peer: cancelling, and a worker's death early and late in a turn.
+import { now } from './clock.mjs';
+import { markdown, spread } from './report.mjs';
+import { model, newTask, next } from './rig.mjs';
+import { OURS, startLonghaul } from './sides.mjs';
+import { median } from './statistics.mjs';
 
-/** Long enough to hold several compactions and rollovers. */
-const WINDOW = 500;
 const ENDLESS = 100_000;
+const LATE_STEP = Number(process.env.LATE_STEP ?? 5000);
 
-let side = await startLonghaul('named');
-const { client, settings } = side;
-const send = (task) =>
-  client
-    .session(task.id, { agent: 'long' })
-    .send(JSON.stringify(task))
-    .final.catch(() => {});
+/** Starts a turn whose last reply never ends, and resolves when the model is asked for that reply. */
+async function startEndless(side, steps) {
+  const task = newTask({ agent: 'compacting', steps, tokens: ENDLESS });
+  const asked = next(model, 'request', ({ id, step }) => id === task.id && step === steps);
+  // The turn ends only by being cancelled, so a run that ends sooner has failed.
+  await Promise.race([asked, side.run(task)]);
+  return task;
+}
 
-async function tokenAfter(id, time) {
+/** When the first token arrives of those that the model sends after `time`. */
+async function tokenAfter({ client }, id, time) {
   const { nextOffset } = (await (await client.backend.store()).session(id)) ?? {};
   for await (const event of client.session(id).events({ from: nextOffset }))
-    if (event.type === 'text:delta' && Number.parseFloat(event.delta) > time) return now();
+    if (event.type === 'text:delta' && Number(event.delta.trim().split(' ').at(-1)) > time) return now();
 }
 
-for (const [name, cancel] of [
-  ['client', (id) => client.session(id).cancel()],
-  ['bare signal', (id) => temporal.workflow.getHandle(id).signal('cancel')],
-]) {
-  const times = [];
-  while (times.length < 9) {
-    const task = newTask({ tokens: ENDLESS });
-    const [ended, closed] = [send(task), next(model, 'close', ({ id }) => id === task.id)];
-    await tokenAfter(task.id, 0);
-    const began = now();
-    await cancel(task.id);
-    times.push((await closed).at - began);
-    await ended;
-  }
-  console.log(`Cancel to socket closed, ${name}: ${spread(times)} ms`);
+async function cancelAndWait(id, cancel) {
+  const closed = next(model, 'close', (response) => response.id === id);
+  await cancel(id);
+  return (await closed).at;
 }
 
-/** Runs a turn to its endless last reply, kills the worker in it, and returns the time until the next token. */
-async function killAt(task) {
-  const ended = send(task);
-  await next(model, 'request', ({ id, step }) => id === task.id && step === task.steps);
-  const other = await startLonghaul('named', settings);
-  await tokenAfter(task.id, now());
+async function timeCancel(side, cancel) {
+  const { id } = await startEndless(side, 0);
+  await tokenAfter(side, id, 0);
+  const began = now();
+  return (await cancelAndWait(id, cancel)) - began;
+}
+
+/** Kills the worker in mid-stream while another stands by, which becomes the side's worker. */
+async function timeKill(side, kind, steps) {
+  const task = await startEndless(side, steps);
+  const standby = await startLonghaul(kind, side.settings);
+  await tokenAfter(side, task.id, now());
   side.kill();
-  side = other;
   const killed = now();
-  const ms = (await tokenAfter(task.id, killed + 100)) - killed;
-  await client.session(task.id).cancel();
-  await ended;
-  return ms;
+  Object.assign(side, standby);
+  const [arrived] = await Promise.all([
+    // The dying worker may still pass on a token or two.
+    tokenAfter(side, task.id, killed + 100),
+    kind === 'inline' && side.call('resume', task),
+  ]);
+  await cancelAndWait(task.id, (id) => side.client.session(id).cancel());
+  return arrived - killed;
 }
 
-const early = [];
-while (early.length < 3) early.push(await killAt(newTask({ steps: 20, tokens: ENDLESS })));
-console.log(`Worker killed at step 20 to next token: ${spread(early)} ms`);
+const MEASURES = [
+  {
+    name: 'Cancel to socket closed, by the client',
+    atMost: 150,
+    runs: 9,
+    time: (side) => timeCancel(side, (id) => side.client.session(id).cancel()),
+  },
+  {
+    name: 'Cancel to socket closed, by a bare signal',
+    atMost: 150,
+    runs: 9,
+    time: (side) => timeCancel(side, (id) => side.temporal.workflow.getHandle(id).signal('cancel')),
+  },
+  {
+    name: 'Worker killed at step 20 to next token',
+    atMost: 6000,
+    runs: 3,
+    time: (side, kind) => timeKill(side, kind, 20),
+  },
+  {
+    name: `Worker killed at step ${LATE_STEP.toLocaleString('en')} to next token`,
+    atMost: 6000,
+    runs: 1,
+    time: (side, kind) => timeKill(side, kind, LATE_STEP),
+  },
+];
 
-const late = await killAt(newTask({ steps: 5000, tokens: ENDLESS }));
-console.log(`Worker killed at step 5,000 to next token: ${Math.round(late)} ms`);
-
-// A cold worker would make the early steps look slow.
-await send(newTask({ steps: WINDOW }));
-const starts = [100, 5000, 10_000];
-const task = newTask({ steps: starts.at(-1) + WINDOW });
-const database = new Sqlite(settings.store);
-const marks = [];
-model.on('request', ({ id, step }) => {
-  if (id !== task.id || !starts.some((start) => step === start || step === start + WINDOW)) return;
-  const { page_count: pages } = database.prepare('PRAGMA page_count').get();
-  marks[step] ??= { at: now(), bytes: pages * database.prepare('PRAGMA page_size').get().page_size };
-});
-await send(task);
-for (const start of starts) {
-  const perStep = (figure) => (marks[start + WINDOW][figure] - marks[start][figure]) / WINDOW;
-  console.log(
-    `From step ${start}: ${perStep('at').toFixed(1)} ms and ${Math.round(perStep('bytes'))} store bytes a step`,
-  );
+const kinds = OURS.filter((kind) => process.env.SIDES?.split(',').includes(kind) ?? true);
+const sides = await Promise.all(kinds.map((kind) => startLonghaul(kind)));
+const lines = [];
+for (const { name, atMost, runs, time } of MEASURES) {
+  const times = kinds.map(() => []);
+  for (let run = 0; run < runs; run++)
+    for (const [place, kind] of kinds.entries()) times[place].push(await time(sides[place], kind));
+  const verdicts = times.map((values) => `${spread(values)}, ${median(values) <= atMost ? 'met' : '**missed**'}`);
+  lines.push([name, `at most ${atMost}`, ...verdicts]);
+  console.error(`${Math.round(process.uptime())} s: ${name}`);
 }
+console.log(markdown(['ms', 'Target', ...kinds], lines));
 process.exit();

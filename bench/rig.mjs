@@ -1,27 +1,43 @@
-// One server, one model, and a worker process for each side.
+// What all sides share: one Temporal server, one Postgres, one model, and the means to start a side's process.
 import { fork } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { EventEmitter, on } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { Client, Connection } from '@temporalio/client';
-import { WorkflowStreamClient } from '@temporalio/workflow-streams/client';
-import { connect } from '../dist/client/index.js';
-import { startTemporal } from '../test/support/temporal-server.mjs';
+import { createDatabase, startPostgres } from '../test/support/postgres-server.mjs';
 import { startModel } from './model.mjs';
+import { startTemporal } from './temporal.mjs';
+
+/** Actions are counted by namespace, so each side whose actions are counted has its own. */
+const NAMESPACES = ['default', 'ai-sdk', 'openai-agents', 'inline', 'named'];
 
 export const home = mkdtempSync(join(tmpdir(), 'longhaul-bench-'));
-export const model = new EventEmitter();
+export const model = new EventEmitter().setMaxListeners(0);
 export const baseURL = await startModel((name, detail) => model.emit(name, detail));
-const server = await startTemporal(home);
-export const { address, pid: serverPid } = server;
-export const temporal = new Client({ connection: await Connection.connect({ address }) });
+export const { address, pid: serverPid, actions } = await startTemporal(home, NAMESPACES);
+const connection = await Connection.connect({ address });
+export const temporalIn = (namespace) => new Client({ connection, namespace });
+export const temporal = temporalIn('default');
+
 const children = [];
+const remove = (folder) => rmSync(folder, { recursive: true, force: true, maxRetries: 5 });
 process.on('exit', () => {
   for (const child of children) child.kill('SIGKILL');
-  rmSync(home, { recursive: true, force: true, maxRetries: 5 });
+  remove(home);
 });
+// Without these, a signal would skip the exit handlers and leave the servers running.
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
+
+let postgres;
+async function startSyncedPostgres() {
+  const server = await startPostgres({ settings: { fsync: 'on', synchronous_commit: 'on' } });
+  process.on('exit', () => remove(dirname(server.data)));
+  return server;
+}
+/** The URL of a new, empty database. Postgres starts when the first is asked for. */
+export const newDatabase = async () => createDatabase((await (postgres ??= startSyncedPostgres())).url);
 
 export async function next(emitter, name, matches) {
   for await (const [detail] of on(emitter, name)) if (matches(detail)) return detail;
@@ -29,48 +45,35 @@ export async function next(emitter, name, matches) {
 
 export const newTask = (fields) => ({ id: randomUUID(), ...fields });
 
-async function startProcess(script, kind, { taskQueue, store = '' }) {
-  const env = { ...process.env, TEMPORAL_ADDRESS: address, BENCH_MODEL: baseURL, LONGHAUL_HOME: home };
-  const child = fork(new URL(`sides/${script}.mjs`, import.meta.url), [kind], {
-    env: { ...env, LONGHAUL_TASK_QUEUE: taskQueue, LONGHAUL_STORE: store },
-  }).setMaxListeners(0);
+/** Starts a script of `sides/`. `call` runs one of the methods that the script serves. */
+export async function startProcess(script, kind, { namespace = 'default', taskQueue = kind, store = '' } = {}) {
+  const env = {
+    ...process.env,
+    BENCH_MODEL: baseURL,
+    TEMPORAL_ADDRESS: address,
+    TEMPORAL_NAMESPACE: namespace,
+    LONGHAUL_HOME: home,
+    LONGHAUL_TASK_QUEUE: taskQueue,
+    LONGHAUL_STORE: store,
+  };
+  // What a side prints goes to standard error, and leaves standard output to the tables.
+  const child = fork(new URL(`sides/${script}.mjs`, import.meta.url), [kind], { env, stdio: ['ignore', 2, 2, 'ipc'] });
   children.push(child);
   child.on('exit', (code) => code && process.exit(code));
-  await next(child, 'message', ({ key }) => key === 'ready');
-  return {
-    pid: child.pid,
-    kill: () => child.kill('SIGKILL'),
-    async run(task) {
-      child.send({ key: task.id, task });
-      const { error } = await next(child, 'message', ({ key }) => key === task.id);
-      if (error) throw new Error(`${kind}: ${error}`);
-    },
-  };
-}
+  await next(child, 'message', (message) => message === 'ready');
 
-/** `tokens(id)` reads a run's text in this process, which is not the worker's. */
-export async function startLonghaul(kind, { taskQueue = randomUUID(), store = join(home, `${taskQueue}.db`) } = {}) {
-  const settings = { address, home, taskQueue, store };
-  const side = await startProcess('longhaul', kind, settings);
-  const client = connect(settings);
-  async function* tokens(id) {
-    for await (const event of client.session(id).events()) if (event.type === 'text:delta') yield event.delta;
-  }
-  return { ...side, settings, client, tokens };
+  const calls = new Map();
+  child.on('message', ({ key, value, error }) => {
+    const { resolve, reject } = calls.get(key);
+    calls.delete(key);
+    if (error) reject(new Error(`${kind}: ${error}`));
+    else resolve(value);
+  });
+  const call = (method, input) =>
+    new Promise((resolve, reject) => {
+      const key = randomUUID();
+      calls.set(key, { resolve, reject });
+      child.send({ key, method, input });
+    });
+  return { pid: child.pid, kill: () => child.kill('SIGKILL'), call, run: (task) => call('run', task) };
 }
-
-export async function startPeer(kind, taskQueue = kind) {
-  async function* tokens(id) {
-    const handle = temporal.workflow.getHandle(id);
-    while (!(await handle.describe().catch(() => {})));
-    for await (const { data } of WorkflowStreamClient.create(temporal, id).subscribe('events', 0, {
-      resultType: true,
-    })) {
-      const event = data instanceof Uint8Array ? JSON.parse(new TextDecoder().decode(data)) : data;
-      if (['text-delta', 'output_text_delta'].includes(event.type)) yield event.delta;
-    }
-  }
-  return { ...(await startProcess('peer', kind, { taskQueue })), tokens };
-}
-
-export const startBare = () => startProcess('bare', 'bare', { taskQueue: 'bare' });

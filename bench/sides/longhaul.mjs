@@ -1,25 +1,43 @@
+import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import { connect } from '../../dist/client/index.js';
-import { Agent, openaiCompatible, startWorker, tool } from '../../dist/index.js';
-import { baseURL, read, serve } from './serve.mjs';
+import { Agent, loadFile, openaiCompatible, startWorker, tool } from '../../dist/index.js';
+import { baseURL, read, RESULT_BYTES, serve } from './serve.mjs';
 
-const reader = { description: 'Reads a line.', schema: z.object({ line: z.number() }), execute: read };
-const config = {
+const reader = { description: 'Reads a line.', schema: z.object({ line: z.number() }) };
+const readNoise = async () => randomBytes(RESULT_BYTES).toString('base64').slice(0, RESULT_BYTES);
+const compacting = {
   provider: openaiCompatible({ baseURL, apiKey: 'none' }),
   model: 'bench',
   maxSteps: Infinity,
-  tools: [tool({ ...reader, name: 'read' }), tool({ ...reader, name: 'readLocally', local: true, idempotent: true })],
+  tools: [tool({ ...reader, name: 'read', execute: read }), tool({ ...reader, name: 'readNoise', execute: readNoise })],
 };
+// The peers keep the whole conversation, so the usual agent has room for it too.
+const agents = { whole: { ...compacting, contextWindow: 1_000_000 }, compacting };
 
 const isInline = process.argv[2] === 'inline';
-// The peers keep the whole conversation, so `bench` has room for it too. `long` compacts as usual.
-if (!isInline) await startWorker({ agents: { bench: { ...config, contextWindow: 1_000_000 }, long: config } });
+if (!isInline) await startWorker({ agents });
 const client = connect();
 
-serve(async (task) => {
-  const session = isInline
-    ? new Agent({ ...config, sessionId: task.id })
-    : client.session(task.id, { agent: task.agent ?? 'bench' });
-  const result = await session.send(JSON.stringify(task)).final;
-  if (!result.ok) throw new Error(result.error.message);
+const sessionOf = ({ id, agent = 'whole' }) =>
+  isInline ? new Agent({ ...agents[agent], sessionId: id }) : client.session(id, { agent });
+
+async function messageOf(task) {
+  const text = JSON.stringify(task);
+  if (!task.file) return text;
+  return [
+    { type: 'text', text },
+    { type: 'file', file: await loadFile(task.file) },
+  ];
+}
+
+serve({
+  async run(task) {
+    const result = await sessionOf(task).send(await messageOf(task)).final;
+    if (!result.ok) throw new Error(result.error.message);
+  },
+  /** An inline agent's session goes on only when a process asks for it. */
+  async resume(task) {
+    for (const handle of await sessionOf(task).resume()) handle.final.catch(() => {});
+  },
 });

@@ -1,4 +1,11 @@
-export const { TEMPORAL_ADDRESS: address, LONGHAUL_TASK_QUEUE: taskQueue, BENCH_MODEL: baseURL } = process.env;
+// What every side's process shares: its settings, its tool, and its line to the benchmark.
+export const {
+  BENCH_MODEL: baseURL,
+  TEMPORAL_ADDRESS: address,
+  TEMPORAL_NAMESPACE: namespace,
+  LONGHAUL_TASK_QUEUE: taskQueue,
+  LONGHAUL_STORE: store,
+} = process.env;
 
 /** What Longhaul sets for a server on loopback, where the SDK's defaults differ. */
 export const TUNING = {
@@ -10,19 +17,18 @@ export const TUNING = {
   },
 };
 
-export const read = async ({ line }) => `${line}`.padEnd(4096, ' data');
+export const RESULT_BYTES = 4096;
+export const read = async ({ line }) => `${line}`.padEnd(RESULT_BYTES, ' data');
 
-/** Answers the benchmark's calls. Each side's process holds its worker, and starts its own runs. */
-export function serve(run) {
-  process.on('message', async ({ key, task }) =>
-    process.send({
-      key,
-      ...(await run(task).then(
-        () => ({}),
-        (error) => ({ error: `${error.cause?.message ?? error.message}` }),
-      )),
-    }),
-  );
+/** Answers the benchmark's calls of `methods`. Each side's process holds its worker, and starts its own runs. */
+export function serve(methods) {
+  process.on('message', async ({ key, method, input }) => {
+    try {
+      process.send({ key, value: await methods[method](input) });
+    } catch (error) {
+      process.send({ key, error: `${error.cause?.message ?? error.message}` });
+    }
+  });
   process.on('disconnect', () => process.exit());
-  process.send({ key: 'ready' });
+  process.send('ready');
 }

@@ -1,7 +1,8 @@
+// A worker for one of Temporal's own agent plugins.
 import { fileURLToPath } from 'node:url';
 import { Client, Connection } from '@temporalio/client';
 import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
-import { address, baseURL, read, serve, taskQueue, TUNING } from './serve.mjs';
+import { address, baseURL, namespace, read, serve, taskQueue, TUNING } from './serve.mjs';
 
 const PLUGINS = {
   async 'ai-sdk'() {
@@ -22,7 +23,7 @@ const PLUGINS = {
     const modelProvider = new OpenAIProvider({ baseURL, apiKey: 'none', useResponses: false });
     return new OpenAIAgentsPlugin({
       modelProvider,
-      modelParams: { startToCloseTimeout: '30s', streamingTopic: 'events', streamingBatchInterval: '100ms' },
+      modelParams: { startToCloseTimeout: '10m', streamingTopic: 'events', streamingBatchInterval: '100ms' },
     });
   },
 };
@@ -35,6 +36,7 @@ const tuning = taskQueue === 'tuned' ? TUNING : {};
 const worker = await Worker.create({
   ...tuning.worker,
   connection: await NativeConnection.connect({ address, ...tuning.connection }),
+  namespace,
   taskQueue,
   plugins,
   activities: { read },
@@ -43,5 +45,5 @@ const worker = await Worker.create({
 });
 void worker.run();
 
-const client = new Client({ connection: await Connection.connect({ address }), plugins });
-serve((task) => client.workflow.execute('agent', { workflowId: task.id, taskQueue, args: [task] }));
+const client = new Client({ connection: await Connection.connect({ address }), namespace, plugins });
+serve({ run: (task) => client.workflow.execute('agent', { workflowId: task.id, taskQueue, args: [task] }) });

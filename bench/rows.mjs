@@ -1,0 +1,44 @@
+// The rows of the report, and their targets. Each target holds for inline and for named agents.
+import { PLUGINS, POSTGRES_PEERS } from './sides.mjs';
+
+const plugin = { label: 'the better plugin', sides: PLUGINS };
+const dbos = { label: 'DBOS', sides: ['dbos'] };
+const postgresPeer = { label: 'the better of DBOS and LangGraph', sides: POSTGRES_PEERS };
+
+/** A target is `{ times, over }` for a ratio to the best of some peers, or `{ atMost }` or `{ atLeast }`. */
+const row = (name, trial, figure, ...targets) => ({ name, trial, figure, targets });
+const higherIsBetter = (fields) => ({ ...fields, higherIsBetter: true });
+const tokenDelayRows = (store, trial) =>
+  ['p50', 'p99'].map((figure) => ({
+    ...row(`Token delay ms, ${figure}, ${store}`, trial, figure, { times: 8, over: plugin }),
+    // The plugins have no store, so they are measured once.
+    peerTrial: 'delay',
+  }));
+const storeRows = (store, trial) =>
+  Object.entries({
+    text: 'steps with replies and results',
+    results: 'tool results alone',
+    replies: 'streamed replies alone',
+    file: 'a 20 MiB file',
+  }).map(([figure, content]) => row(`Store bytes over content, ${content}, ${store}`, trial, figure, { atMost: 3 }));
+
+export const ROWS = [
+  row('ms a step, 100 steps', 'long', 'ms', { times: 5, over: plugin }, { times: 1.5, over: postgresPeer }),
+  row('ms a step, 20 steps', 'short', 'ms', { times: 3, over: plugin }, { times: 1, over: dbos }),
+  higherIsBetter(
+    row('Steps a second, 50 sessions of 10', 'busy', 'rate', { times: 4, over: plugin }, { times: 0.8, over: dbos }),
+  ),
+  row('ms a step, with a model that takes 300 ms', 'real', 'ms'),
+  row('Billed actions for a step that streams 8 s', 'actions', 'step', { atMost: 3 }),
+  higherIsBetter(
+    row('Sessions that stream at once', 'streams', 'sessions', { atLeast: 500 }, { times: 10, over: plugin }),
+  ),
+  row('ms that 20 ms to Postgres adds to a step', 'distance', 'step', { atMost: 100 }),
+  row('ms that it adds to the start and end of a turn', 'distance', 'turn'),
+  row('History MB after 100 steps', 'long', 'history', { times: 15, over: plugin }),
+  ...tokenDelayRows('SQLite', 'delay'),
+  ...tokenDelayRows('Postgres', 'delayPostgres'),
+  row('Send to first token ms', 'first', 'ms', { times: 3, over: plugin }),
+  ...storeRows('SQLite', 'bytes'),
+  ...storeRows('Postgres', 'bytesPostgres'),
+];
