@@ -4,6 +4,8 @@ import { addUsage, noUsage, type Stats, type TokenCounts } from '../core/usage.j
 import { costOf, type Prices } from '../providers/prices.js';
 import type { Request } from './generate.js';
 
+const MILLION = 1e6;
+
 /** What one model request has cost so far: the API's own counts once it has ended, and until then an estimate. */
 export class Charge {
   /** The model has begun to answer, so the request is billed however it ends. */
@@ -14,6 +16,8 @@ export class Charge {
   #counts?: TokenCounts;
   #isFinal = false;
   #characters = 0;
+  /** What the `prompt` costs, and what each token of the reply adds. `base` is absent if the price is unknown. */
+  #rate?: { prompt: string; base?: number; perToken: number };
 
   constructor(provider: Provider, request: Request, prices?: Prices) {
     this.#provider = provider;
@@ -32,9 +36,29 @@ export class Charge {
   }
 
   get usage(): Stats {
-    const { model } = this.#request;
     const counts = this.#isFinal ? this.#counts! : this.#estimate();
-    const cost = costOf({ provider: this.#provider, model }, counts, this.#prices);
+    return this.#stats(counts, this.#costOf(counts));
+  }
+
+  /** The same, to within rounding. It may be asked for with every token, so it does not search the price list again. */
+  get usageSoFar(): Stats {
+    if (this.#isFinal) return this.usage;
+    const counts = this.#estimate();
+    const prompt = `${counts.in} ${counts.cachedIn} ${counts.cacheWriteIn}`;
+    if (this.#rate?.prompt !== prompt) {
+      const [base, withMillion = 0] = [0, MILLION].map((out) => this.#costOf({ ...counts, out }));
+      this.#rate = { prompt, base, perToken: (withMillion - (base ?? 0)) / MILLION };
+    }
+    const { base, perToken } = this.#rate;
+    return this.#stats(counts, base === undefined ? undefined : base + counts.out * perToken);
+  }
+
+  #costOf(counts: TokenCounts): number | undefined {
+    return costOf({ provider: this.#provider, model: this.#request.model }, counts, this.#prices);
+  }
+
+  #stats(counts: TokenCounts, cost: number | undefined): Stats {
+    const { model } = this.#request;
     const spending = { ...counts, cost, ...(!this.#isFinal && { estimated: true as const }) };
     return { ...spending, breakdown: [{ provider: this.#provider.name ?? 'custom', model, ...spending }] };
   }
@@ -60,7 +84,7 @@ export class Bill {
   }
 
   get total(): Stats {
-    return [...this.#open].reduce((total, { usage }) => addUsage(total, usage), this.#settled);
+    return [...this.#open].reduce((total, { usageSoFar }) => addUsage(total, usageSoFar), this.#settled);
   }
 
   open(charge: Charge): void {

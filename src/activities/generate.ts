@@ -98,8 +98,10 @@ async function stream(
 ): Promise<{ usage: Stats; finish?: Finish }> {
   const { agent, meter, stallTimeout } = attempt;
   const { bill } = attempt.output;
+  attempt.signal.throwIfAborted();
   const connection = new AbortController();
-  const signal = AbortSignal.any([attempt.signal, connection.signal]);
+  const { signal } = connection;
+  const cancel = () => connection.abort(attempt.signal.reason);
   const giveUp = () =>
     connection.abort(new ProviderError('stalled', `The model sent nothing for ${stallTimeout / 1000} s.`));
   const timer = setTimeout(giveUp, Math.min(stallTimeout, MAX_TIMER_MS));
@@ -119,13 +121,15 @@ async function stream(
     if (!finish) throw new ProviderError('cut_stream', "The model's stream ended before its last event.");
   }
 
-  signal.throwIfAborted();
+  // Not `AbortSignal.any`, which is slow, and leaves something on the attempt's signal for each request.
+  attempt.signal.addEventListener('abort', cancel);
   bill.open(charge);
   const failure = await unlessAborted(signal, read()).then(
     () => undefined,
     (error: unknown) => ({ error }),
   );
   clearTimeout(timer);
+  attempt.signal.removeEventListener('abort', cancel);
   // A request that we gave up on was probably being worked on. One that the API turned down was not.
   const usage = charge.hasAnswer || signal.aborted ? charge.usage : undefined;
   if (untilAnswer) connection.abort();

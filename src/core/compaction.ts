@@ -104,6 +104,16 @@ export function messageTokens(message: Message): number {
   return tokens;
 }
 
+// A tool keeps its schema object from one step to the next, and that is most of its length.
+const schemaLengths = new WeakMap<object, number>();
+
+function toolTokens(tool: ToolSpec): number {
+  const { inputSchema } = tool;
+  if (!schemaLengths.has(inputSchema)) schemaLengths.set(inputSchema, JSON.stringify(inputSchema).length);
+  const restLength = JSON.stringify({ ...tool, inputSchema: {} }).length - '{}'.length;
+  return Math.ceil((restLength + schemaLengths.get(inputSchema)!) / CHARACTERS_PER_TOKEN);
+}
+
 export function estimateContext(request: {
   system?: string;
   tools: readonly ToolSpec[];
@@ -114,8 +124,8 @@ export function estimateContext(request: {
 }): ContextUsage {
   const pieces = {
     system: estimateTokens(request.system ?? ''),
-    tools: sum(request.tools, jsonTokens),
-    mcpTools: sum(request.mcpTools, jsonTokens),
+    tools: sum(request.tools, toolTokens),
+    mcpTools: sum(request.mcpTools, toolTokens),
     providerTools: sum(request.providerTools, jsonTokens),
     messages: sum(request.messages, messageTokens),
   };

@@ -9,7 +9,7 @@ const globalDispatcher = () =>
   Reflect.get(globalThis, GLOBAL_DISPATCHER) as (Dispatcher & { isMockActive?: boolean }) | undefined;
 
 /** `fetch` calls this for each request, and again for each redirect, whose host may need another route. */
-const dispatcher = {
+export const dispatcher = {
   dispatch(options: Dispatcher.DispatchOptions, handler: Dispatcher.DispatchHandler): boolean {
     const proxy = proxyFor(new URL(options.origin!));
     const route = proxy ? dispatcherFor(proxy) : globalDispatcher()!;

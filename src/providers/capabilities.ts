@@ -1,4 +1,5 @@
 // The one table of what each model and host accepts. `fit.ts` fits a request to it, and the encoders read it.
+import { LRUCache } from 'lru-cache';
 
 export type Api = 'messages' | 'chat' | 'responses' | 'gemini';
 
@@ -237,7 +238,13 @@ function plainName(model: string): string {
   return name.startsWith('claude') ? name.replaceAll('.', '-').replace(/-(v\d|latest|thinking|fast)$/, '') : name;
 }
 
-export function capabilitiesOf(target: { model: string; api?: Api; host?: Host }): Capabilities {
+interface Target {
+  model: string;
+  api?: Api;
+  host?: Host;
+}
+
+function readTable(target: Target): Capabilities {
   const name = plainName(target.model);
   const capabilities = { ...DEFAULTS };
   for (const [{ api, host, model }, accepts] of TABLE) {
@@ -245,5 +252,13 @@ export function capabilitiesOf(target: { model: string; api?: Api; host?: Host }
     const isForHost = !host || [host].flat().some((named) => named === target.host);
     if (isForApi && isForHost && (!model || model.test(name))) Object.assign(capabilities, accepts);
   }
-  return capabilities;
+  return Object.freeze(capabilities);
+}
+
+const known = new LRUCache<string, Capabilities>({ max: 1000 });
+
+export function capabilitiesOf(target: Target): Capabilities {
+  const key = `${target.api} ${target.host} ${target.model}`;
+  if (!known.has(key)) known.set(key, readTable(target));
+  return known.get(key)!;
 }

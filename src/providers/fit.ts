@@ -1,6 +1,7 @@
 import { ProviderError } from '../core/errors.js';
 import { isRecord } from '../core/json.js';
-import type { ModelRequest } from '../core/provider.js';
+import type { ModelRequest, ToolSpec } from '../core/provider.js';
+import { Memo } from '../platform/memo.js';
 import type { Capabilities, Effort } from './capabilities.js';
 import { countOptionalProperties, withoutRefusedRules } from './schemas/output.js';
 import { adaptToolSchema } from './schemas/tool.js';
@@ -120,6 +121,9 @@ const fitToolChoice: Step = (request, notice) => {
   notice(`${model} cannot be forced to call a tool ${when}, so toolChoice is "auto"${offer}.`);
 };
 
+/** By adapted schema, so that a tool is the same object at every step, and is encoded once. */
+const fittedTools = new Memo<ToolSpec>();
+
 const fitToolSchemas: Step = (request, notice) => {
   request.tools = request.tools.map((tool) => {
     const { schema, changes } = adaptToolSchema(tool.inputSchema, request.accepts);
@@ -128,7 +132,9 @@ const fitToolSchemas: Step = (request, notice) => {
         `The schema of the tool ${JSON.stringify(tool.name)} is adapted for ${request.model}: ${changes.join('; ')}.`,
       );
     }
-    return { ...tool, inputSchema: schema };
+    return fittedTools.get(schema, [tool.name, tool.description], () =>
+      Object.freeze({ ...tool, inputSchema: schema }),
+    );
   });
 };
 

@@ -1,6 +1,10 @@
+import type { OpenAI } from 'openai';
 import { isRecord, type JsonSchema } from '../core/json.js';
+import { RequestBody } from './body.js';
 import type { Media } from './content.js';
 import { clientOptions, type Endpoint } from './endpoint.js';
+import { bodyOfReply, EventStreamDecoder, type FrameParser } from './event-stream.js';
+import { type Decoder, type Exchange, startExchange } from './exchange.js';
 
 export const OPENAI = {
   url: 'https://api.openai.com/v1',
@@ -9,13 +13,43 @@ export const OPENAI = {
   sharedApi: true,
 };
 
-export async function openaiClient(endpoint: Endpoint, fetch: typeof globalThis.fetch) {
-  const { OpenAI } = await import('openai');
-  return new OpenAI({
-    ...clientOptions(endpoint, fetch),
-    baseURL: endpoint.url.href,
-    adminAPIKey: null,
-    ...(!endpoint.official && { organization: null, project: null }),
+type Sdk = typeof import('openai');
+
+/** Kept, because each `import()` resolves the name again. */
+let loading: Promise<Sdk> | undefined;
+
+function frameParser<WireEvent>({ APIError }: Sdk): FrameParser<WireEvent> {
+  let isDone = false;
+  return ({ data }) => {
+    isDone ||= data.startsWith('[DONE]');
+    if (isDone) return undefined;
+    const event: unknown = JSON.parse(data);
+    if (isRecord(event) && event.error) throw new APIError(undefined, event.error, undefined, undefined);
+    return event as WireEvent;
+  };
+}
+
+/** Sends a request to either of OpenAI's APIs. `create` calls the SDK's method for it. */
+export async function askOpenai<WireEvent>(
+  endpoint: Endpoint,
+  request: { signal: AbortSignal; body: object; decoder: Decoder<WireEvent> },
+  create: (client: OpenAI, body: object) => { asResponse(): Promise<Response> },
+): Promise<Exchange> {
+  const sdk = await (loading ??= import('openai'));
+  const body = new RequestBody(request.body);
+  const clientWith = (fetch: typeof globalThis.fetch) =>
+    new sdk.OpenAI({
+      ...clientOptions(endpoint, fetch),
+      baseURL: endpoint.url.href,
+      adminAPIKey: null,
+      ...(!endpoint.official && { organization: null, project: null }),
+    });
+  return startExchange({
+    source: endpoint,
+    signal: request.signal,
+    body,
+    decoder: new EventStreamDecoder(frameParser<WireEvent>(sdk), request.decoder),
+    open: (transport) => bodyOfReply(transport, (fetch) => create(clientWith(fetch), body.outline).asResponse()),
   });
 }
 

@@ -1,4 +1,5 @@
 import { createRequire } from 'node:module';
+import { LRUCache } from 'lru-cache';
 import type { Provider } from '../core/provider.js';
 import type { TokenCounts } from '../core/usage.js';
 import { capabilitiesOf } from './capabilities.js';
@@ -21,10 +22,13 @@ export interface ModelChoice {
 type Catalogue = typeof import('@pydantic/genai-prices');
 
 let catalogue: Catalogue | undefined;
+/** The models that a search of the whole catalogue did not find. */
+const unlisted = new LRUCache<string, true>({ max: 1000 });
 
 function lookUp({ provider, model }: ModelChoice, usage: TokenCounts) {
   const { vendor } = provider;
-  if (!vendor) return;
+  const key = `${vendor} ${model}`;
+  if (!vendor || unlisted.get(key)) return;
   // Loaded here, as it is large, and synchronously, as `context()` is.
   const { calcPrice } = (catalogue ??= createRequire(import.meta.url)('@pydantic/genai-prices') as Catalogue);
   const counts = {
@@ -34,7 +38,13 @@ function lookUp({ provider, model }: ModelChoice, usage: TokenCounts) {
     cache_write_tokens: usage.cacheWriteIn ?? 0,
   };
   try {
-    return calcPrice(counts, model, vendor.includes('://') ? { providerApiUrl: vendor } : { providerId: vendor });
+    const found = calcPrice(
+      counts,
+      model,
+      vendor.includes('://') ? { providerApiUrl: vendor } : { providerId: vendor },
+    );
+    if (!found) unlisted.set(key, true);
+    return found;
   } catch {
     // It refuses counts that contradict each other, which must not cost the turn its reply.
     return;

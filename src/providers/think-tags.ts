@@ -1,4 +1,5 @@
 import type { StreamEvent } from '../core/provider.js';
+import type { Filter } from './exchange.js';
 
 const OPENING = '<think>';
 const CLOSING = '</think>';
@@ -70,21 +71,22 @@ class TagReader {
 }
 
 /** Many servers leave a model's reasoning at the start of its text, in `<think>` tags. This makes it reasoning. */
-export async function* separateThinkTags(events: AsyncIterable<StreamEvent>): AsyncGenerator<StreamEvent> {
+export function separateThinkTags(): Filter {
   let reader: TagReader | undefined;
-  for await (const event of events) {
-    if (event.type === 'text') reader ??= new TagReader(event.index);
-    if (reader && event.type === 'text' && event.index === reader.index) {
-      const sorted = [...reader.read(event.delta)];
-      yield* sorted.length ? sorted : [{ type: 'ping' as const }];
-      continue;
+  return function* (events) {
+    for (const event of events) {
+      if (event.type === 'text') reader ??= new TagReader(event.index);
+      if (reader && event.type === 'text' && event.index === reader.index) {
+        yield* reader.read(event.delta);
+        continue;
+      }
+      if (reader && event.type === 'finish') yield* reader.end(event.reason === 'end_turn');
+      if (reader && (event.type === 'text' || event.type === 'tool-call')) yield* reader.end();
+      // The text may all have been reasoning, and its continuity needs a part to belong to.
+      if (reader && event.type === 'continuity' && event.index === reader.index) {
+        yield { type: 'text', index: event.index, delta: '' };
+      }
+      yield event;
     }
-    if (reader && event.type === 'finish') yield* reader.end(event.reason === 'end_turn');
-    if (reader && (event.type === 'text' || event.type === 'tool-call')) yield* reader.end();
-    // The text may all have been reasoning, and its continuity needs a part to belong to.
-    if (reader && event.type === 'continuity' && event.index === reader.index) {
-      yield { type: 'text', index: event.index, delta: '' };
-    }
-    yield event;
-  }
+  };
 }

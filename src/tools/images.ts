@@ -3,6 +3,7 @@ import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import type { FileInfo, FilePart, FileSource, Message, TextPart, UserContent } from '../core/messages.js';
 import { oneLine } from '../core/text.js';
+import { Memo } from '../platform/memo.js';
 import { SIGNATURE_BYTES, typeOfBytes } from './file-types.js';
 import { fitImage, type ImageLimits, type ImageOutcome } from './image-scaling.js';
 
@@ -20,6 +21,15 @@ const DATA_URL_START = /^data:[^,]{0,200};base64,/;
 
 type Part = TextPart | FilePart;
 
+interface Replacement {
+  parts: Part[];
+  notice?: string;
+}
+
+// A changed message stays the same object from step to step, so that its images are encoded for the provider once.
+const replacedParts = new Memo<Replacement | undefined>();
+const replacedMessages = new Memo<Message>();
+
 /**
  * The conversation with each inline image in a form that models take, or with a note in its place. `notify` gets a
  * sentence for each image that was changed, and gets the same one on every call. References must be resolved first.
@@ -36,12 +46,18 @@ export async function fitImages(
   const replacements = new Map<Part, Part[]>();
   for (const [index, part] of images.entries()) {
     const outcome = outcomes[index];
-    const replacement = outcome && replacementFor(part, outcome);
+    const replacement = outcome && replacedParts.get(part, [outcome], () => replacementFor(part, outcome));
     if (!replacement) continue;
     replacements.set(part, replacement.parts);
     if (replacement.notice) notify(replacement.notice);
   }
-  return replacements.size ? messages.map((message) => withReplacements(message, replacements)) : messages;
+  if (!replacements.size) return messages;
+  return messages.map((message) => {
+    const own = imagesIn([message]).map((part) => replacements.get(part));
+    if (!own.some(Boolean)) return message;
+    const replaced = replacedMessages.get(message, own, () => withReplacements(message, replacements));
+    return Object.isFrozen(message) ? Object.freeze(replaced) : replaced;
+  });
 }
 
 function imagesIn(messages: readonly Message[]): FilePart[] {
@@ -111,7 +127,7 @@ async function outcomeFor(source: FileSource, limits: ImageLimits): Promise<Imag
 }
 
 /** What stands in for an image, and what readers are told. Nothing if the image can go as it is. */
-function replacementFor(part: FilePart, outcome: ImageOutcome): { parts: Part[]; notice?: string } | undefined {
+function replacementFor(part: FilePart, outcome: ImageOutcome): Replacement | undefined {
   if ('isUnknown' in outcome) return undefined;
   const name = JSON.stringify(oneLine(part.file.name));
   const note = (sentence: string): Part => ({ type: 'text', text: `[${sentence}]` });
@@ -134,17 +150,13 @@ function replacementFor(part: FilePart, outcome: ImageOutcome): { parts: Part[];
   return { parts: [fitted], notice: `The file ${name} was sent as ${mimeType}, which is its real type.` };
 }
 
-/** A message that holds none of the replaced parts stays the same object. */
 function withReplacements(message: Message, replacements: Map<Part, Part[]>): Message {
   const replaceIn = <Holder extends { content: UserContent }>(holder: Holder): Holder => {
     const { content } = holder;
-    if (typeof content === 'string' || !content.some((part) => replacements.has(part))) return holder;
+    if (typeof content === 'string') return holder;
     return { ...holder, content: content.flatMap((part) => replacements.get(part) ?? part) };
   };
   if (message.role === 'assistant') return message;
   if (message.role === 'user') return replaceIn(message);
-  const results = message.content.map(replaceIn);
-  return results.some((result, index) => result !== message.content[index])
-    ? { ...message, content: results }
-    : message;
+  return { ...message, content: message.content.map(replaceIn) };
 }

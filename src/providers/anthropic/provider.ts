@@ -1,13 +1,15 @@
-import type { MessageCreateParamsStreaming } from '@anthropic-ai/sdk/resources/messages';
+import type { MessageCreateParamsStreaming, RawMessageStreamEvent } from '@anthropic-ai/sdk/resources/messages';
 import { messageOf, ProviderError } from '../../core/errors.js';
 import type { JsonSchema } from '../../core/json.js';
 import { refuseUnknownOptions } from '../../core/options.js';
-import type { Provider, StreamEvent } from '../../core/provider.js';
+import type { Provider } from '../../core/provider.js';
+import { RequestBody } from '../body.js';
 import { clientOptions, type Endpoint, endpointOf, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
-import { exchange } from '../exchange.js';
+import { bodyOfReply, EventStreamDecoder, type FrameParser } from '../event-stream.js';
+import { type Exchange, startExchange } from '../exchange.js';
 import type { FittedRequest } from '../fit.js';
 import { compatibleProvider } from '../pipeline.js';
-import { markThinking, withBoundThinking } from './binding.js';
+import { markingThinking, withBoundThinking } from './binding.js';
 import { MessagesDecoder } from './decoder.js';
 import { NAME, requestBody } from './request.js';
 
@@ -27,13 +29,34 @@ async function supportedSchema(schema: JsonSchema): Promise<JsonSchema> {
   }
 }
 
-async function* send(request: FittedRequest, endpoint: Endpoint): AsyncGenerator<StreamEvent> {
-  const { Anthropic } = await import('@anthropic-ai/sdk');
+type Sdk = typeof import('@anthropic-ai/sdk');
+
+/** Kept, because each `import()` resolves the name again. */
+let loading: Promise<Sdk> | undefined;
+
+function jsonOrText(text: string): object {
+  try {
+    return JSON.parse(text) as object;
+  } catch {
+    return { message: text };
+  }
+}
+
+function frameParser({ APIError }: Sdk): FrameParser<RawMessageStreamEvent> {
+  return ({ event, data }) => {
+    if (event === 'error') throw new APIError(undefined, jsonOrText(data), undefined, undefined);
+    return event && event !== 'ping' && data ? (JSON.parse(data) as RawMessageStreamEvent) : undefined;
+  };
+}
+
+async function send(request: FittedRequest, endpoint: Endpoint): Promise<Exchange> {
+  const sdk = await (loading ??= import('@anthropic-ai/sdk'));
   const outputSchema = request.outputSchema && (await supportedSchema(request.outputSchema));
   const { messages, mark } = withBoundThinking(request);
-  const body = requestBody({ ...request, messages, outputSchema }) as MessageCreateParamsStreaming;
-  const events = exchange(endpoint, request.signal, new MessagesDecoder(endpoint), ({ fetch, signal }) => {
-    const client = new Anthropic({
+  const body = new RequestBody(requestBody({ ...request, messages, outputSchema }));
+  const decoder = markingThinking(new MessagesDecoder(endpoint), mark);
+  const create = (fetch: typeof globalThis.fetch) => {
+    const client = new sdk.Anthropic({
       ...clientOptions(endpoint, fetch),
       // The SDK adds the version itself.
       baseURL: endpoint.url.href.replace(/(\/v1)?\/*$/, ''),
@@ -41,9 +64,15 @@ async function* send(request: FittedRequest, endpoint: Endpoint): AsyncGenerator
       // Its span would count the tokens of ours again, and it would send the trace's context to the API.
       openTelemetry: false,
     });
-    return client.messages.create(body, { signal });
+    return client.messages.create(body.outline as MessageCreateParamsStreaming).asResponse();
+  };
+  return startExchange({
+    source: endpoint,
+    signal: request.signal,
+    body,
+    decoder: new EventStreamDecoder(frameParser(sdk), decoder),
+    open: (transport) => bodyOfReply(transport, create),
   });
-  for await (const event of events) yield markThinking(event, mark);
 }
 
 /** Claude, over the Messages API. The settings default to `ANTHROPIC_API_KEY` and `ANTHROPIC_BASE_URL`. */

@@ -1,6 +1,7 @@
 import { isRecord } from '../../core/json.js';
 import type { AssistantMessage, AssistantPart } from '../../core/messages.js';
-import type { ModelRequest, ProviderTool } from '../../core/provider.js';
+import type { ModelRequest, ProviderTool, ToolSpec } from '../../core/provider.js';
+import { convertOnce } from '../../platform/memo.js';
 import { hasText, type InputPart } from '../content.js';
 import { encodeConversation, isOwnReply } from '../conversation.js';
 import type { FittedRequest } from '../fit.js';
@@ -56,7 +57,7 @@ function completeServerCalls({ messages, model }: ModelRequest): Set<unknown> {
   return complete;
 }
 
-function encodeReply(parts: AssistantPart[], message: AssistantMessage, serverCalls: Set<unknown>) {
+function encodeReply(parts: AssistantPart[], message: AssistantMessage, serverCalls: Set<unknown>): WireMessage[] {
   const sendable = parts.filter((part) => {
     const id = part.type === 'provider-tool' ? part.id : continuityOf(part).tool_use_id;
     return id === undefined || serverCalls.has(id);
@@ -65,13 +66,14 @@ function encodeReply(parts: AssistantPart[], message: AssistantMessage, serverCa
   const content = sendable.slice(0, sendable.findLastIndex((part) => part.type !== 'thinking') + 1).map(replyBlock);
   const last = content.at(-1);
   if (message.finishReason === 'pause_turn' && typeof last?.text === 'string') last.text = last.text.trimEnd();
-  return last && { role: 'assistant' as const, content };
+  return last ? [{ role: 'assistant', content }] : [];
 }
 
 function encodeMessages(request: FittedRequest): WireMessage[] {
   const serverCalls = completeServerCalls(request);
   return encodeConversation<WireMessage>(request, {
     provider: NAME,
+    variant: [...serverCalls].join(),
     resumesPauses: true,
     user: (parts) => ({ role: 'user', content: parts.map(inputBlock) }),
     assistant: (parts, message) => encodeReply(parts, message, serverCalls),
@@ -85,6 +87,12 @@ function encodeMessages(request: FittedRequest): WireMessage[] {
     ],
   });
 }
+
+const ownTool = convertOnce(({ name, description, inputSchema }: ToolSpec) => ({
+  name,
+  description,
+  input_schema: inputSchema,
+}));
 
 function serverTool({ name, config }: ProviderTool): Block {
   return { type: TOOL_VERSIONS.get(name) ?? name, name: name.replace(/_\d{8}$/, ''), ...config };
@@ -117,12 +125,7 @@ function outputConfigOf({ outputSchema, reasoning, effort, providerOptions = {} 
 
 export function requestBody(request: FittedRequest): object {
   const { system = '', maxOutputTokens = DEFAULT_MAX_TOKENS, providerOptions } = request;
-  const tools = [
-    ...request.tools.map(({ name, description, inputSchema }) => {
-      return { name, description, input_schema: inputSchema };
-    }),
-    ...(request.providerTools ?? []).map(serverTool),
-  ];
+  const tools = [...request.tools.map(ownTool), ...(request.providerTools ?? []).map(serverTool)];
   return {
     model: request.model,
     max_tokens: maxOutputTokens,

@@ -1,12 +1,14 @@
+import { convertOnce } from '../../platform/memo.js';
+
 type Wire = Record<string, unknown>;
 
 /** A mark belongs on a part. Every message is written in parts, so that it stays the same when the mark moves on. */
-function inParts(message: Wire): Wire {
+const inParts = convertOnce((message: Wire): Wire => {
   const { role, content } = message;
   return role !== 'assistant' && typeof content === 'string'
     ? { ...message, content: [{ type: 'text', text: content }] }
     : message;
-}
+});
 
 function marked(message: Wire): Wire {
   const parts = message.content as Wire[];

@@ -2,10 +2,9 @@ import type { ChatCompletionCreateParamsStreaming } from 'openai/resources/chat/
 import { refuseUnknownOptions } from '../../core/options.js';
 import type { Provider } from '../../core/provider.js';
 import { endpointOf, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
-import { exchange } from '../exchange.js';
-import { OPENAI, openaiClient } from '../openai-shared.js';
+import { askOpenai, OPENAI } from '../openai-shared.js';
 import { compatibleProvider } from '../pipeline.js';
-import { ChatDecoder, type Chunk } from './decoder.js';
+import { ChatDecoder } from './decoder.js';
 import { NAME, requestBody } from './request.js';
 
 /**
@@ -20,11 +19,10 @@ export function openaiCompatible(settings: ProviderSettings = {}): Provider {
     api: 'chat',
     resolve: endpointOf(settings, OPENAI),
     send(request, endpoint) {
-      const body = requestBody(request) as ChatCompletionCreateParamsStreaming;
-      return exchange(endpoint, request.signal, new ChatDecoder(endpoint), async ({ fetch, signal }) => {
-        const client = await openaiClient(endpoint, fetch);
-        return (await client.chat.completions.create(body, { signal })) as AsyncIterable<Chunk>;
-      });
+      const asked = { signal: request.signal, body: requestBody(request), decoder: new ChatDecoder(endpoint) };
+      return askOpenai(endpoint, asked, (client, body) =>
+        client.chat.completions.create(body as ChatCompletionCreateParamsStreaming),
+      );
     },
   });
 }

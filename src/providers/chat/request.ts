@@ -1,6 +1,7 @@
 import { isRecord } from '../../core/json.js';
 import { type AssistantPart, textOf } from '../../core/messages.js';
-import type { ModelRequest } from '../../core/provider.js';
+import type { ModelRequest, ToolSpec } from '../../core/provider.js';
+import { convertOnce } from '../../platform/memo.js';
 import type { Capabilities } from '../capabilities.js';
 import { fileNote, hasText, type InputPart, textPart } from '../content.js';
 import { encodeConversation, type Result } from '../conversation.js';
@@ -44,10 +45,10 @@ function encodeResults(results: Result[]): Wire[] {
   return media.length ? [...answers, encodeUser(media)] : answers;
 }
 
-function encodeReply(parts: AssistantPart[], accepts: Capabilities): Wire | undefined {
+function encodeReply(parts: AssistantPart[], accepts: Capabilities): Wire[] {
   const text = textOf(parts);
   const calls = parts.filter((part) => part.type === 'tool-call');
-  if (!text && !calls.length) return undefined;
+  if (!text && !calls.length) return [];
   const reply: Wire = { role: 'assistant', content: text || null };
   if (accepts.needsReasoningBack) reply.reasoning_content = '';
   for (const part of parts) {
@@ -56,37 +57,46 @@ function encodeReply(parts: AssistantPart[], accepts: Capabilities): Wire | unde
     Object.assign(reply, fields);
     if (echo && part.type === 'thinking') reply.reasoning_content = part.text;
   }
-  if (!calls.length) return reply;
+  if (!calls.length) return [reply];
   reply.tool_calls = calls.map(({ id, name, parameters, continuity }, position) => ({
     id,
     type: 'function',
     function: { name, arguments: JSON.stringify(parameters) },
     ...(isRecord(continuity) ? continuity : accepts.needsCallSignatures && position === 0 && FOREIGN_CALL),
   }));
-  return reply;
+  return [reply];
+}
+
+function withRepliesAfterResults(messages: Wire[]): Wire[] {
+  return messages.flatMap((message, index) => {
+    const needsReply = message.role === 'user' && messages[index - 1]?.role === 'tool';
+    return needsReply ? [{ role: 'assistant', content: 'I have the results.' }, message] : [message];
+  });
 }
 
 function encodeMessages(request: FittedRequest): Wire[] {
   const { system = '', accepts } = request;
   const conversation = encodeConversation<Wire>(request, {
     provider: NAME,
+    variant: `${accepts.needsReasoningBack} ${accepts.needsCallSignatures}`,
     user: encodeUser,
     assistant: (parts) => encodeReply(parts, accepts),
     results: encodeResults,
-  }).flatMap((message, index, all) => {
-    const needsReply = accepts.needsReplyAfterResults && message.role === 'user' && all[index - 1]?.role === 'tool';
-    return needsReply ? [{ role: 'assistant', content: 'I have the results.' }, message] : [message];
   });
-  const messages = hasText(system) ? [{ role: 'system', content: system }, ...conversation] : conversation;
+  const messages = accepts.needsReplyAfterResults ? withRepliesAfterResults(conversation) : conversation;
+  if (hasText(system)) messages.unshift({ role: 'system', content: system });
   return accepts.needsCacheMarks ? withCacheMarks(messages) : messages;
 }
+
+const functionTool = convertOnce(({ name, description, inputSchema }: ToolSpec) => ({
+  type: 'function',
+  function: { name, description, parameters: inputSchema },
+}));
 
 function toolFields({ tools: own, providerTools = [], toolChoice, parallelToolCalls }: ModelRequest): Wire {
   const search = providerTools.find(({ name }) => name === 'web_search');
   const tools = [
-    ...own.map(({ name, description, inputSchema }) => {
-      return { type: 'function', function: { name, description, parameters: inputSchema } };
-    }),
+    ...own.map(functionTool),
     ...providerTools.filter((tool) => tool !== search).map(({ name, config }) => ({ type: name, ...config })),
   ];
   const choice =

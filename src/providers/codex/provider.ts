@@ -5,7 +5,7 @@ import { protectOwnData } from '../../core/own-data.js';
 import type { Provider } from '../../core/provider.js';
 import { endpointOf, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
 import type { FittedRequest } from '../fit.js';
-import { streamFitted } from '../pipeline.js';
+import { streamReply } from '../pipeline.js';
 import { streamResponse } from '../responses/provider.js';
 import { requestBody } from '../responses/request.js';
 import { accountOf, authSettings, currentCredentials, type AuthSettings } from './credentials.js';
@@ -43,24 +43,24 @@ export function codex(settings: CodexSettings = {}): Provider {
     return streamResponse(endpoint, request, codexBody(request), headers);
   }
 
-  async function* send(request: FittedRequest) {
+  async function send(request: FittedRequest) {
     const token = settings.apiKey || process.env[VENDOR.keyVariable];
-    if (token) return yield* ask(request, token);
+    if (token) return ask(request, token);
     const auth = authSettings(settings);
     const stored = await currentCredentials(auth);
     try {
-      yield* ask(request, stored.accessToken, stored.accountId);
+      return await ask(request, stored.accessToken, stored.accountId);
     } catch (error) {
       // A 401 comes before any content. The token may have been revoked ahead of its time.
       if (!(error instanceof ProviderError && error.status === 401)) throw error;
       const renewed = await currentCredentials(auth, stored.accessToken);
-      yield* ask(request, renewed.accessToken, renewed.accountId);
+      return ask(request, renewed.accessToken, renewed.accountId);
     }
   }
 
   return {
     name: NAME,
     telemetryName: 'openai',
-    stream: (request) => streamFitted(request, { api: 'responses', host: 'codex' }, send),
+    stream: (request) => streamReply(request, () => ({ api: 'responses', host: 'codex', send })),
   };
 }

@@ -38,22 +38,17 @@ export function googleFailure(thrown: unknown): ApiFailure | undefined {
 }
 
 /** Google can end a stream with an error outside any frame. The SDK misses one that arrives in pieces. */
-export function failOnUnframed(response: Response): Response {
-  if (!response.ok || !response.body) return response;
+export async function* failOnUnframed(body: AsyncIterable<Uint8Array>, onBytes: () => void): AsyncIterable<Uint8Array> {
   const decoder = new TextDecoder();
   let last = '\n';
   let unframed = '';
-  const watch = new TransformStream<Uint8Array, Uint8Array>({
-    transform(bytes, output) {
-      const text = last + decoder.decode(bytes, { stream: true });
-      const start = unframed ? 0 : text.search(/\n[{[]/);
-      if (start >= 0) unframed += text.slice(start + 1);
-      else output.enqueue(bytes);
-      last = text.slice(-1);
-    },
-    flush() {
-      if (unframed) throw Object.assign(new Error(unframed), { name: 'ApiError' });
-    },
-  });
-  return new Response(response.body.pipeThrough(watch), response);
+  for await (const bytes of body) {
+    onBytes();
+    const text = last + decoder.decode(bytes, { stream: true });
+    const start = unframed ? 0 : text.search(/\n[{[]/);
+    if (start >= 0) unframed += text.slice(start + 1);
+    else yield bytes;
+    last = text.slice(-1);
+  }
+  if (unframed) throw Object.assign(new Error(unframed), { name: 'ApiError' });
 }

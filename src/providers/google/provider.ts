@@ -2,12 +2,14 @@ import type { GoogleGenAI } from '@google/genai';
 import { refuseUnknownOptions } from '../../core/options.js';
 import type { Provider } from '../../core/provider.js';
 import { keepSecret } from '../../core/secrets.js';
+import { Channel } from '../../platform/channel.js';
 import { outboundFetch } from '../../platform/http.js';
+import { RequestBody } from '../body.js';
 import { endpointOf, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
-import { exchange } from '../exchange.js';
+import { type Exchange, startExchange, type Transport } from '../exchange.js';
 import type { FailureSource } from '../failures.js';
 import type { FittedRequest } from '../fit.js';
-import { streamFitted } from '../pipeline.js';
+import { streamReply } from '../pipeline.js';
 import { GeminiDecoder, type Chunk } from './decoder.js';
 import { failOnUnframed, googleFailure } from './failures.js';
 import { NAME, requestBody } from './request.js';
@@ -32,6 +34,9 @@ const VENDOR = {
   urlVariable: 'GOOGLE_GEMINI_BASE_URL',
 };
 
+/** Kept, because each `import()` resolves the name again. */
+let loading: Promise<typeof import('@google/genai')> | undefined;
+
 /** The SDK adds the version itself. */
 const withoutVersion = (url?: string) => url?.replace(/(\/v1(beta1?)?)?\/*$/, '');
 
@@ -52,7 +57,7 @@ export function google(settings: GoogleSettings = {}): Provider {
   let vertexClient: GoogleGenAI | undefined;
 
   async function connect(): Promise<GoogleGenAI> {
-    const { GoogleGenAI } = await import('@google/genai');
+    const { GoogleGenAI } = await (loading ??= import('@google/genai'));
     if (!vertex) {
       const { apiKey = 'none', url } = resolve();
       // With no key at all, the SDK would go looking for cloud credentials.
@@ -75,25 +80,36 @@ export function google(settings: GoogleSettings = {}): Provider {
     }));
   }
 
-  async function* send(request: FittedRequest) {
+  /** This SDK reads the stream itself, because it also asks for the rest of a reply that the API sends in parts. */
+  async function open(model: string, body: RequestBody, transport: Transport): Promise<Channel<Chunk>> {
+    const chunks = new Channel<Chunk>();
+    // An empty chunk shows that the stream is alive, since the SDK hides keep-alive frames.
+    const fetchReply = transport.fetcher((bytes) => failOnUnframed(bytes, () => chunks.push({})));
+    const fetch: typeof fetchReply = (url, init) => {
+      keepSecret(new Headers(init?.headers).get('authorization')?.replace(/^Bearer /, ''));
+      return fetchReply(url, init);
+    };
+    // The whole body goes as `extraBody`, because the SDK's own mapping drops parts that it does not know.
+    const extraBody = JSON.parse(JSON.stringify(body.outline)) as Record<string, unknown>;
+    const config = { abortSignal: transport.signal, httpOptions: { fetch, extraBody } };
+    const { models } = await connect();
+    const reply = await models.generateContentStream({ model, contents: '-', config });
+    chunks.fillFrom(reply as AsyncIterable<Chunk>);
+    return chunks;
+  }
+
+  async function send(request: FittedRequest): Promise<Exchange> {
     const named = vertex
       ? { label: 'Vertex AI', keySetting: 'the project and the Google Cloud credentials' }
       : resolve();
     const source: FailureSource = { ...named, readError: googleFailure };
-    // The whole body goes as `extraBody`, because the SDK's own mapping drops parts that it does not know.
-    const extraBody = JSON.parse(JSON.stringify(requestBody(request, !!vertex))) as Record<string, unknown>;
-    yield* exchange(source, request.signal, new GeminiDecoder(source), async (transport) => {
-      const fetch: typeof transport.fetch = (url, init) => {
-        keepSecret(new Headers(init?.headers).get('authorization')?.replace(/^Bearer /, ''));
-        return transport.fetch(url, init).then(failOnUnframed);
-      };
-      const config = { abortSignal: transport.signal, httpOptions: { fetch, extraBody } };
-      const { models } = await connect();
-      return (await models.generateContentStream({
-        model: request.model,
-        contents: '-',
-        config,
-      })) as AsyncIterable<Chunk>;
+    const body = new RequestBody(requestBody(request, !!vertex));
+    return startExchange({
+      source,
+      signal: request.signal,
+      body,
+      decoder: new GeminiDecoder(source),
+      open: (transport) => open(request.model, body, transport),
     });
   }
 
@@ -101,6 +117,6 @@ export function google(settings: GoogleSettings = {}): Provider {
     name: NAME,
     telemetryName: vertex ? 'gcp.vertex_ai' : 'gcp.gemini',
     vendor: NAME,
-    stream: (request) => streamFitted(request, { api: 'gemini', host: 'google' }, send),
+    stream: (request) => streamReply(request, () => ({ api: 'gemini', host: 'google', send })),
   };
 }

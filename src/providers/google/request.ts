@@ -1,8 +1,9 @@
 import { isRecord } from '../../core/json.js';
 import type { AssistantPart } from '../../core/messages.js';
 import type { ProviderTool } from '../../core/provider.js';
+import { Memo } from '../../platform/memo.js';
 import { hasText, type InputPart } from '../content.js';
-import { encodeConversation } from '../conversation.js';
+import { encodeConversation, type Result } from '../conversation.js';
 import type { FittedRequest } from '../fit.js';
 import { mapSchema } from '../schemas/walk.js';
 
@@ -37,40 +38,50 @@ function inputPart(part: InputPart): Part {
     : { inlineData: { mimeType, data: source.data } };
 }
 
-function encodeContents(request: FittedRequest): Content[] {
+const continuityOf = (part: AssistantPart): Part => (isRecord(part.continuity) ? part.continuity : {});
+
+function replyPart(part: AssistantPart): Part {
+  const kept = continuityOf(part);
+  if (part.type === 'text') return { text: part.text, ...kept };
+  if (part.type === 'thinking') return { text: part.text ?? '', thought: true, ...kept };
+  if (part.type !== 'tool-call') return kept;
+  const { id, ...rest } = kept;
+  return { functionCall: { id, name: part.name, args: part.parameters }, ...rest };
+}
+
+function responsePart({ call, parts, isError }: Result): Part {
+  const text = parts.map((part) => (part.type === 'text' ? part.text : `[${part.name} follows.]`)).join('\n\n');
   // A response names its function, and has an id only if Gemini gave the call one: Vertex rejects any other.
-  const calls = new Map<string, { name: string; id?: unknown }>();
-  const replyPart = (part: AssistantPart): Part => {
-    const kept = isRecord(part.continuity) ? part.continuity : {};
-    if (part.type === 'text') return { text: part.text, ...kept };
-    if (part.type === 'thinking') return { text: part.text ?? '', thought: true, ...kept };
-    if (part.type !== 'tool-call') return kept;
-    const { id, ...rest } = kept;
-    calls.set(part.id, { id, name: part.name });
-    return { functionCall: { id, name: part.name, args: part.parameters }, ...rest };
-  };
+  const named = call && { id: continuityOf(call).id, name: call.name };
+  return { functionResponse: { ...named, response: isError ? { error: text } : { output: text } } };
+}
+
+const joined = new Memo<Content>();
+
+function join(first: Content, second: Content): Content {
+  return joined.get(second, [first], () => Object.freeze({ ...first, parts: [...first.parts, ...second.parts] }));
+}
+
+function encodeContents(request: FittedRequest): Content[] {
+  const { needsCallSignatures } = request.accepts;
   const contents = encodeConversation<Content>(request, {
     provider: NAME,
+    variant: String(needsCallSignatures),
     user: (parts) => ({ role: 'user', parts: parts.map(inputPart) }),
     assistant(given) {
       const parts = given.map(replyPart);
       const firstCall = parts.find((part) => part.functionCall);
-      if (firstCall && request.accepts.needsCallSignatures) firstCall.thoughtSignature ??= FOREIGN_SIGNATURE;
-      return parts.length ? { role: 'model', parts } : undefined;
+      if (firstCall && needsCallSignatures) firstCall.thoughtSignature ??= FOREIGN_SIGNATURE;
+      return parts.length ? [{ role: 'model', parts }] : [];
     },
     results(results) {
-      const responses = results.map(({ id, parts, isError }) => {
-        const text = parts.map((part) => (part.type === 'text' ? part.text : `[${part.name} follows.]`)).join('\n\n');
-        return { functionResponse: { ...calls.get(id), response: isError ? { error: text } : { output: text } } };
-      });
       const media = results.flatMap(({ parts }) => parts.filter(({ type }) => type !== 'text'));
-      return [{ role: 'user', parts: [...responses, ...media.map(inputPart)] }];
+      return [{ role: 'user', parts: [...results.map(responsePart), ...media.map(inputPart)] }];
     },
   });
   const merged: Content[] = [];
   for (const content of contents) {
-    if (merged.at(-1)?.role === content.role) merged.at(-1)!.parts.push(...content.parts);
-    else merged.push(content);
+    merged.push(merged.at(-1)?.role === content.role ? join(merged.pop()!, content) : content);
   }
   return merged;
 }

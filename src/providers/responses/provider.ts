@@ -1,11 +1,11 @@
 import type { ResponseCreateParamsStreaming } from 'openai/resources/responses/responses';
 import { refuseUnknownOptions } from '../../core/options.js';
-import type { ModelRequest, Provider, StreamEvent } from '../../core/provider.js';
+import type { ModelRequest, Provider } from '../../core/provider.js';
 import { endpointOf, type Endpoint, PROVIDER_SETTINGS, type ProviderSettings } from '../endpoint.js';
-import { exchange } from '../exchange.js';
-import { OPENAI, openaiClient } from '../openai-shared.js';
+import type { Exchange } from '../exchange.js';
+import { askOpenai, OPENAI } from '../openai-shared.js';
 import { compatibleProvider } from '../pipeline.js';
-import { ResponsesDecoder, type WireEvent } from './decoder.js';
+import { ResponsesDecoder } from './decoder.js';
 import { requestBody } from './request.js';
 
 export function streamResponse(
@@ -13,14 +13,11 @@ export function streamResponse(
   request: ModelRequest,
   body: object,
   headers?: Record<string, string | undefined>,
-): AsyncIterable<StreamEvent> {
-  return exchange(endpoint, request.signal, new ResponsesDecoder(endpoint), async ({ fetch, signal }) => {
-    const client = await openaiClient(endpoint, fetch);
-    return (await client.responses.create(body as ResponseCreateParamsStreaming, {
-      signal,
-      headers,
-    })) as AsyncIterable<WireEvent>;
-  });
+): Promise<Exchange> {
+  const asked = { signal: request.signal, body, decoder: new ResponsesDecoder(endpoint) };
+  return askOpenai(endpoint, asked, (client, outline) =>
+    client.responses.create(outline as ResponseCreateParamsStreaming, { headers }),
+  );
 }
 
 /** OpenAI, over the Responses API, storing nothing there. The settings default to `OPENAI_API_KEY` and `OPENAI_BASE_URL`. */

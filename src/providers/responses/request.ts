@@ -1,6 +1,7 @@
 import { fingerprint, isRecord } from '../../core/json.js';
 import type { AssistantPart } from '../../core/messages.js';
-import type { ProviderTool } from '../../core/provider.js';
+import type { ProviderTool, ToolSpec } from '../../core/provider.js';
+import { convertOnce } from '../../platform/memo.js';
 import { hasText, type InputPart } from '../content.js';
 import { encodeConversation } from '../conversation.js';
 import type { FittedRequest } from '../fit.js';
@@ -27,7 +28,7 @@ function replyItem(part: AssistantPart): Item {
       arguments: JSON.stringify(part.parameters),
     };
   }
-  if (part.type !== 'text') return kept!;
+  if (part.type !== 'text') return { ...kept };
   const { annotations = [], refusal, ...message } = kept ?? {};
   const content = refusal
     ? { type: 'refusal', refusal: part.text }
@@ -36,23 +37,31 @@ function replyItem(part: AssistantPart): Item {
 }
 
 function encodeInput(request: FittedRequest, provider: string): Item[] {
-  return encodeConversation<Item[]>(request, {
+  return encodeConversation<Item>(request, {
     provider,
-    user: (parts) => [{ role: 'user', content: parts.map(inputContent) }],
+    user: (parts) => ({ role: 'user', content: parts.map(inputContent) }),
     assistant(parts) {
       // Reasoning is rejected without the item that followed it, and one that was cut short has lost its id.
       const isFollowed = (at: number) =>
         parts.slice(at).find(({ type }) => type !== 'thinking')?.continuity !== undefined;
-      const items = parts.filter(({ type }, at) => type !== 'thinking' || isFollowed(at)).map(replyItem);
-      return items.length ? items : undefined;
+      return parts.filter(({ type }, at) => type !== 'thinking' || isFollowed(at)).map(replyItem);
     },
     results: (results) =>
       results.map(({ id, parts }) => {
         const output = parts.length === 1 && parts[0]!.type === 'text' ? parts[0]!.text : parts.map(inputContent);
-        return [{ type: 'function_call_output', call_id: id, output }];
+        return { type: 'function_call_output', call_id: id, output };
       }),
-  }).flat();
+  });
 }
+
+const functionTool = convertOnce(({ name, description, inputSchema }: ToolSpec) => ({
+  type: 'function',
+  name,
+  description,
+  parameters: inputSchema,
+  // Left unsaid, this would make the API require every optional parameter.
+  strict: false,
+}));
 
 function hostedTool({ name, config }: ProviderTool): Item {
   return name === 'code_execution'
@@ -66,17 +75,7 @@ function reasoningOf({ reasoning, effort }: FittedRequest): Item | undefined {
 
 export function requestBody(request: FittedRequest, provider: string): Item {
   const { model, system = '', toolChoice, outputSchema, sessionId, accepts, providerOptions = {} } = request;
-  const tools = [
-    // Left unsaid, `strict` would make the API require every optional parameter.
-    ...request.tools.map(({ name, description, inputSchema }) => ({
-      type: 'function',
-      name,
-      description,
-      parameters: inputSchema,
-      strict: false,
-    })),
-    ...(request.providerTools ?? []).map(hostedTool),
-  ];
+  const tools = [...request.tools.map(functionTool), ...(request.providerTools ?? []).map(hostedTool)];
   const choice = typeof toolChoice === 'object' ? { type: 'function', name: toolChoice.name } : toolChoice;
   const reasons = accepts.reasoning && (request.reasoning || accepts.encryptsReasoning);
   return {

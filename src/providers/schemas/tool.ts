@@ -108,7 +108,10 @@ function adapt(original: JsonSchema, { rootUnions, patterns }: Capabilities): Ad
     schema = mergeRoot(schema, refused);
     changes.add(`the ${refused.join(' and ')} at its root is merged into one object`);
   }
-  return { schema: { ...schema, type: 'object', properties: propertiesOf(schema) }, changes: [...changes] };
+  return {
+    schema: Object.freeze({ ...schema, type: 'object', properties: propertiesOf(schema) }),
+    changes: [...changes],
+  };
 }
 
 // A tool keeps its schema object from one step to the next.

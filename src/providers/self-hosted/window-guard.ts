@@ -5,10 +5,10 @@ import { estimateContext } from '../../core/compaction.js';
 import { ProviderError } from '../../core/errors.js';
 import type { AssistantPart, Message } from '../../core/messages.js';
 import type { StreamEvent } from '../../core/provider.js';
-import type { TokenCounts } from '../../core/usage.js';
 import { NAME as CHAT, requestBody as chatBody } from '../chat/request.js';
 import { isOwnReply } from '../conversation.js';
 import type { Endpoint } from '../endpoint.js';
+import type { Finish } from '../exchange.js';
 import { classifyError } from '../failures.js';
 import type { FittedRequest } from '../fit.js';
 import { askServer, discover, fieldsOf, forget, type ServedModel } from './discovery.js';
@@ -71,34 +71,41 @@ async function fitsOllama(endpoint: Endpoint, request: FittedRequest, provider: 
   return estimateContext({ system, tools, mcpTools: [], providerTools: [], messages, limit }).total <= limit;
 }
 
-/** Passes on the reply of a server of the user's own, or throws `context_overflow` if the server cut anything. */
-export async function* guardWindow(
-  { endpoint, provider, server }: { endpoint: Endpoint; provider: string; server: ServedModel },
-  request: FittedRequest,
-  events: AsyncIterable<StreamEvent>,
-): AsyncGenerator<StreamEvent> {
-  const { model, signal, maxOutputTokens = Infinity } = request;
-  const { window = Infinity, hidesOutputLimit } = request.accepts;
+/** A server of the user's own, and the provider that speaks to it. */
+interface Guarded {
+  endpoint: Endpoint;
+  provider: string;
+  server: ServedModel;
+}
+
+/** Throws `context_overflow` if the server would cut the conversation. */
+export async function checkRoom({ endpoint, provider, server }: Guarded, request: FittedRequest): Promise<void> {
   if (server.host === 'ollama' && !(await fitsOllama(endpoint, request, provider))) {
     throw overflow(endpoint, request, server);
   }
+}
 
-  async function filledWindow(usage: TokenCounts): Promise<boolean> {
-    if (usage.in + usage.out < window) return false;
-    // The server may have been started again with a larger one.
-    forget(endpoint, model);
-    return usage.in + usage.out >= ((await discover(endpoint, model, signal))?.accepts.window ?? window);
-  }
+async function fillsWindow(endpoint: Endpoint, request: FittedRequest, tokens: number): Promise<boolean> {
+  const { model, signal } = request;
+  const { window = Infinity } = request.accepts;
+  if (tokens < window) return false;
+  // The server may have been started again with a larger one.
+  forget(endpoint, model);
+  return tokens >= ((await discover(endpoint, model, signal))?.accepts.window ?? window);
+}
 
-  for await (const event of events) {
-    if (event.type !== 'finish' || !event.usage) {
-      yield event;
-    } else if (await filledWindow(event.usage)) {
-      yield { type: 'usage', usage: event.usage };
-      throw overflow(endpoint, request, server);
-    } else {
-      const isCut = hidesOutputLimit && event.usage.out >= maxOutputTokens;
-      yield isCut ? { ...event, reason: 'max_tokens' } : event;
-    }
+/** Passes on the end of a reply with its true reason, or throws `context_overflow` if the server cut anything. */
+export async function* checkFinish(
+  { endpoint, server }: Guarded,
+  request: FittedRequest,
+  finish: Finish,
+): AsyncGenerator<StreamEvent> {
+  const { usage } = finish;
+  if (!usage) return yield finish;
+  if (await fillsWindow(endpoint, request, usage.in + usage.out)) {
+    yield { type: 'usage', usage };
+    throw overflow(endpoint, request, server);
   }
+  const isCut = request.accepts.hidesOutputLimit && usage.out >= (request.maxOutputTokens ?? Infinity);
+  yield isCut ? { ...finish, reason: 'max_tokens' } : finish;
 }
