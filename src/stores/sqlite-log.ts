@@ -1,34 +1,43 @@
-import { closeSync, fdatasync, openSync } from 'node:fs';
+import { closeSync, fdatasync, fstatSync, openSync } from 'node:fs';
 import { promisify } from 'node:util';
+import { SharedRuns } from './shared-runs.js';
 
 /**
  * Makes SQLite's commits survive power loss by syncing its write-ahead log, as `synchronous = FULL` would. This way the
  * event loop does not wait for the disk, and commits that come together share one sync.
  */
 export class WriteAheadLog {
-  readonly #path: string;
-  #latest: Promise<unknown> = Promise.resolve();
-  #next?: Promise<void>;
+  readonly #databaseFile: string;
+  readonly #syncs = new SharedRuns(() => this.#syncNow());
+  /** Kept open, as SQLite keeps its own, so that both follow a folder that is moved. */
+  #descriptor?: number;
 
+  /** The log exists for as long as a connection that has read the database is open. */
   constructor(databaseFile: string) {
-    this.#path = `${databaseFile}-wal`;
+    this.#databaseFile = databaseFile;
+    this.#descriptor = openSync(`${databaseFile}-wal`, 'r+');
   }
 
-  /** A sync that is under way may have missed the caller's commit, so the caller gets the one after it. */
   sync(): Promise<void> {
-    if (this.#next) return this.#next;
-    this.#next = this.#latest.then(() => {
-      this.#next = undefined;
-      // Closing a descriptor drops the process's locks on its file, but SQLite takes none on the log.
-      const log = openSync(this.#path, 'r+');
-      return promisify(fdatasync)(log).finally(() => closeSync(log));
-    });
-    this.#latest = this.#next.catch(() => {});
-    return this.#next;
+    return this.#syncs.request();
   }
 
-  /** Resolves when no sync is waiting or under way. */
-  async settled(): Promise<void> {
-    for (let awaited; awaited !== this.#latest;) await (awaited = this.#latest);
+  /** Lets every sync end first. */
+  async close(): Promise<void> {
+    await this.#syncs.settled();
+    // Closing a descriptor drops the process's locks on its file, but SQLite takes none on the log.
+    if (this.#descriptor !== undefined) closeSync(this.#descriptor);
+    this.#descriptor = undefined;
+  }
+
+  async #syncNow(): Promise<void> {
+    if (this.#descriptor === undefined) throw new Error('The store is closed');
+    if (fstatSync(this.#descriptor).nlink === 0) {
+      throw new Error(
+        `${this.#databaseFile} was deleted, or moved to another disk, while this process had it open. ` +
+          'Nothing more can be saved until the process is restarted',
+      );
+    }
+    await promisify(fdatasync)(this.#descriptor);
   }
 }

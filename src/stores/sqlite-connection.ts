@@ -1,0 +1,86 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type Sqlite from 'libsql';
+import { decodeRows, encodeParameters, type ContentCodec, type Statement } from './sql.js';
+
+type Row = Record<string, unknown>;
+type Value = string | number | Buffer;
+
+const LOCK_WAIT_MS = 30_000;
+
+export const isBusy = (error: unknown): boolean => /database is locked|SQLITE_BUSY/.test(String(error));
+
+/** Waits for another process's lock without blocking this one's event loop. */
+export async function whenUnlocked<T>(action: () => T, waitMs = LOCK_WAIT_MS): Promise<T> {
+  const deadline = Date.now() + waitMs;
+  for (let wait = 1; ; wait = Math.min(wait * 2, 20)) {
+    try {
+      return action();
+    } catch (error) {
+      if (!isBusy(error) || Date.now() > deadline) throw error;
+    }
+    await sleep(wait);
+  }
+}
+
+/** Runs statements, each of which it prepares once. */
+export class SqliteConnection {
+  readonly #native: Sqlite.Database;
+  readonly #codec: ContentCodec;
+  readonly #statements = new Map<string, Sqlite.Statement>();
+
+  constructor(native: Sqlite.Database, codec: ContentCodec) {
+    this.#native = native;
+    this.#codec = codec;
+  }
+
+  get inTransaction(): boolean {
+    return this.#native.open && this.#native.inTransaction;
+  }
+
+  /** For a statement with no parameters and no rows, this is cheaper than a prepared one. */
+  exec(sql: string): void {
+    this.#requireOpen();
+    this.#native.exec(sql);
+  }
+
+  query({ sql, parameters, row }: Statement): Row[] {
+    const statement = this.#prepare(sql);
+    const values = encodeParameters(this.#codec, parameters);
+    if (!sql.startsWith('SELECT')) {
+      statement.run(values);
+      return [];
+    }
+    if (row === undefined) return decodeRows(this.#codec, statement.all(values) as Row[]);
+    // `get` costs half of what `all` does.
+    const found = statement.get(values) as Row | undefined;
+    return found ? decodeRows(this.#codec, [{ data: found.data }]) : [];
+  }
+
+  all<Found>(sql: string, ...values: Value[]): Found[] {
+    return this.#prepare(sql).all(values) as Found[];
+  }
+
+  get<Found>(sql: string, ...values: Value[]): Found {
+    return this.#prepare(sql).get(values) as Found;
+  }
+
+  run(sql: string, ...values: Value[]): Sqlite.RunResult {
+    return this.#prepare(sql).run(values);
+  }
+
+  close(): void {
+    if (this.#native.open) this.#native.close();
+  }
+
+  #prepare(sql: string): Sqlite.Statement {
+    this.#requireOpen();
+    let statement = this.#statements.get(sql);
+    // A write transaction holds the whole database, so there are no rows to lock.
+    if (!statement) this.#statements.set(sql, (statement = this.#native.prepare(sql.replace(/ FOR UPDATE$/, ''))));
+    return statement;
+  }
+
+  #requireOpen(): void {
+    if (!this.#native.open) throw new Error('The store is closed');
+  }
+}
