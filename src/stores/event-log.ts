@@ -1,6 +1,6 @@
 import type { SessionEvent, TurnEvent, TurnEventBody } from '../core/events.js';
 import { lockParent, save, type StoredSession } from './sessions.js';
-import { all, content, run, type Sql } from './sql.js';
+import { all, content, first, notify, run, type Sql } from './sql.js';
 
 /** A run of deltas to one part, stored as one text with the length of each. It reads back as the same events. */
 type Packed = TurnEvent & { lengths?: number[] };
@@ -11,6 +11,12 @@ interface Row {
 }
 
 const ROWS_PER_READ = 64;
+/** A row holds no more than this, unless it is a single event. With `ROWS_PER_READ`, that bounds a reader's memory. */
+const MAX_ROW_CHARS = 64_000;
+const MAX_ROW_EVENTS = 1000;
+
+/** Announced when the turn of this send ends, so that those who wait for it need not look at every step. */
+export const turnEndTopic = (id: string, turnId: string): string => `end:${id}:${turnId}`;
 
 /** An event, or the one that it wraps from a sub-agent at any depth. */
 const innermost = (event: TurnEvent): TurnEvent =>
@@ -22,17 +28,57 @@ function withDelta(event: TurnEvent, delta: string): TurnEvent {
     : ({ ...event, delta } as TurnEvent);
 }
 
-function pack(events: TurnEvent[]): Packed[] {
-  const runs: { event: TurnEvent; shape?: string; deltas: string[] }[] = [];
-  for (const event of events) {
-    const inner = innermost(event);
-    const shape = 'delta' in inner ? JSON.stringify(withDelta(event, '')) : undefined;
-    if (!shape || shape !== runs.at(-1)?.shape) runs.push({ event, shape, deltas: [] });
-    if ('delta' in inner) runs.at(-1)!.deltas.push(inner.delta);
-  }
-  return runs.map(({ event, deltas }) =>
-    deltas.length < 2 ? event : { ...withDelta(event, deltas.join('')), lengths: deltas.map(({ length }) => length) },
+/** Whether two deltas add to the same part, and differ in nothing but their text. */
+function continues(before: TurnEvent, event: TurnEvent): boolean {
+  const earlier: Record<string, unknown> = { ...before };
+  const fields = Object.entries(event);
+  if (fields.length !== Object.keys(earlier).length) return false;
+  if (event.type !== 'action:child-event' || before.type !== 'action:child-event')
+    return 'delta' in event && fields.every(([name, value]) => name === 'delta' || earlier[name] === value);
+  return (
+    fields.every(([name, value]) => name === 'event' || earlier[name] === value) && continues(before.event, event.event)
   );
+}
+
+function deltaOf(event: TurnEvent): string {
+  const inner = innermost(event);
+  return 'delta' in inner ? inner.delta : '';
+}
+
+/** Deltas that are stored as one, or any other event alone. */
+type Run = [TurnEvent, ...TurnEvent[]];
+
+function pack(events: Run): Packed {
+  if (events.length === 1) return events[0];
+  const deltas = events.map(deltaOf);
+  return { ...withDelta(events[0], deltas.join('')), lengths: deltas.map(({ length }) => length) };
+}
+
+interface NewRow {
+  runs: Run[];
+  count: number;
+  chars: number;
+}
+
+/** Divides events among as few rows as will hold them. */
+function intoRows(events: TurnEvent[]): NewRow[] {
+  const rows: NewRow[] = [];
+  for (const event of events) {
+    let row = rows.at(-1);
+    let openRun = row?.runs.at(-1);
+    if (openRun && !continues(openRun[0], event)) openRun = undefined;
+    // A lone event needs no measuring, and may be large.
+    const chars = events.length === 1 ? 0 : JSON.stringify(openRun ? deltaOf(event) : event).length;
+    if (!row || row.count === MAX_ROW_EVENTS || row.chars + chars > MAX_ROW_CHARS) {
+      rows.push((row = { runs: [], count: 0, chars: 0 }));
+      openRun = undefined;
+    }
+    if (openRun) openRun.push(event);
+    else row.runs.push([event]);
+    row.count++;
+    row.chars += chars;
+  }
+  return rows;
 }
 
 function unpack(packed: Packed[]): TurnEvent[] {
@@ -44,16 +90,21 @@ function unpack(packed: Packed[]): TurnEvent[] {
   });
 }
 
-function* insert(id: string, offset: number, events: TurnEvent[]): Sql<void> {
-  yield* run('INSERT INTO events VALUES (?, ?, ?, ?)', id, offset + events.length, offset, content(pack(events), id));
+function* insert(id: string, from: number, rows: NewRow[]): Sql<void> {
+  let offset = from;
+  for (const { runs, count } of rows) {
+    yield* run('INSERT INTO events VALUES (?, ?, ?, ?)', id, offset + count, offset, content(runs.map(pack), id));
+    offset += count;
+  }
 }
 
 /** The caller holds the session's lock, and saves it afterwards. */
 export function* appendEvents(session: StoredSession, turnId: string, events: TurnEventBody[]): Sql<void> {
   if (!events.length) return;
   const addressed = events.map((event) => ({ turnId, ...event }));
-  yield* insert(session.id, session.nextOffset, addressed);
+  yield* insert(session.id, session.nextOffset, intoRows(addressed));
   session.nextOffset += events.length;
+  for (const event of addressed) if (event.type === 'turn:end') yield* notify(turnEndTopic(session.id, event.turnId));
   const parent = yield* lockParent(session);
   if (!parent) return;
   const { turnId: parentTurn, partId } = session.nest!;
@@ -65,17 +116,39 @@ export function* appendEvents(session: StoredSession, turnId: string, events: Tu
   yield* save(parent, 'events');
 }
 
-/** The next events from an offset on. An empty answer means that there are none yet. */
-export function* readEvents(id: string, from: number): Sql<SessionEvent[]> {
+export interface EventPage {
+  events: SessionEvent[];
+  /** The log ended here when it was read. */
+  isLast: boolean;
+}
+
+/** The next events from an offset on. */
+export function* readEventPage(id: string, from: number): Sql<EventPage> {
   const rows = yield* all<Row>(
-    'SELECT first_offset, data FROM events WHERE session = ? AND next_offset > ? ORDER BY next_offset LIMIT ?',
+    `SELECT first_offset, data FROM events WHERE session = ? AND next_offset > ? ORDER BY next_offset LIMIT ${ROWS_PER_READ}`,
     id,
     from,
-    ROWS_PER_READ,
   );
-  return rows
-    .flatMap((row) => unpack(row.data).map((event, index) => ({ ...event, offset: row.first_offset + index })))
-    .filter(({ offset }) => offset >= from);
+  const events: SessionEvent[] = [];
+  for (const row of rows) {
+    let offset = row.first_offset;
+    for (const event of unpack(row.data)) {
+      if (offset >= from) events.push(Object.assign(event, { offset }));
+      offset++;
+    }
+  }
+  return { events, isLast: rows.length < ROWS_PER_READ };
+}
+
+/** The next events from an offset on. An empty answer means that there are none yet. */
+export function* readEvents(id: string, from: number): Sql<SessionEvent[]> {
+  return (yield* readEventPage(id, from)).events;
+}
+
+/** The offset that the next event will have. */
+export function* readLogEnd(id: string): Sql<number> {
+  const sql = 'SELECT next_offset FROM events WHERE session = ? ORDER BY next_offset DESC LIMIT 1';
+  return (yield* first<{ next_offset: number }>(sql, id))?.next_offset ?? 0;
 }
 
 /** Every event from an offset that starts a row. */
@@ -90,13 +163,25 @@ export function* readTail(id: string, from: number): Sql<TurnEvent[]> {
 
 /** Below this, rewriting the rows of a step would cost more than it saves. */
 const COALESCE_ABOVE_ROWS = 8;
+const COALESCE_BYTES = 1_000_000;
 
-/** Turns the many small rows of a finished stream into one. Readers see no difference. */
+/** The next rows, for as long as those before them hold less than `COALESCE_BYTES`. */
+const ROWS_TO_COALESCE = `SELECT first_offset, data FROM (
+    SELECT first_offset, data, sum(octet_length(data)) OVER (ORDER BY next_offset) - octet_length(data) AS bytes_before
+    FROM (SELECT * FROM events WHERE session = ? AND next_offset > ? ORDER BY next_offset LIMIT 2048) AS next_rows
+  ) AS measured WHERE bytes_before < ${COALESCE_BYTES} ORDER BY first_offset`;
+
+/** Turns the many small rows of a finished stream into few, a piece at a time. Readers see no difference. */
 export function* coalesce({ id, nextOffset }: StoredSession, from: number): Sql<void> {
-  if (nextOffset - from <= COALESCE_ABOVE_ROWS) return;
-  const rows = yield* all('SELECT 1 FROM events WHERE session = ? AND next_offset > ?', id, from);
-  if (rows.length <= COALESCE_ABOVE_ROWS) return;
-  const events = yield* readTail(id, from);
-  yield* run('DELETE FROM events WHERE session = ? AND next_offset > ?', id, from);
-  yield* insert(id, from, events);
+  for (let offset = from; nextOffset - offset > COALESCE_ABOVE_ROWS;) {
+    const rows = yield* all<Row>(ROWS_TO_COALESCE, id, offset);
+    if (!rows.length) return;
+    const start = rows[0]!.first_offset;
+    const events = rows.flatMap((row) => unpack(row.data));
+    offset = start + events.length;
+    const fewer = intoRows(events);
+    if (rows.length - fewer.length < COALESCE_ABOVE_ROWS) continue;
+    yield* run('DELETE FROM events WHERE session = ? AND next_offset > ? AND next_offset <= ?', id, start, offset);
+    yield* insert(id, start, fewer);
+  }
 }
