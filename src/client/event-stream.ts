@@ -32,10 +32,10 @@ export async function* streamEvents(
   try {
     for (let next = from; !signal?.aborted;) {
       const changed = new Promise<void>((resolve) => (wake = resolve));
-      const events = await store.events(sessionId, next);
+      const { events, isLast } = await store.eventPage(sessionId, next);
       next += events.length;
       for (const event of events) if (!signal?.aborted) yield event;
-      if (events.length) continue;
+      if (!isLast) continue;
       if (!follow) return;
       await keepAlive(() => changed);
     }

@@ -8,6 +8,7 @@ import { noUsage } from '../core/usage.js';
 import { startTimer } from '../platform/timers.js';
 import type { StoredOutcome } from '../stores/outcomes.js';
 import type { Store } from '../stores/store.js';
+import { OutcomeWatch } from './outcome-watch.js';
 import type { WorkflowLink } from './workflow-link.js';
 
 export interface Expected {
@@ -31,8 +32,18 @@ interface Waiter extends Expected {
   reject(error: unknown): void;
 }
 
+interface Following {
+  store: Store;
+  offset: number;
+  unwatch(): void;
+}
+
 interface Hooks {
   onEvent(event: SessionEvent): void;
+  /** While this returns false, events are passed over unread. Without it, all are delivered. */
+  hasListener?(): boolean;
+  /** The operation has ended. This comes after its events, and before its waiters are told. */
+  onOutcome?(id: string): void;
   /** The session's work has been waiting, and no process has taken it. */
   onStranded(): Promise<void>;
   /** Tells a worker that is gone from one that is only busy. */
@@ -61,9 +72,9 @@ export class Follower {
   readonly #link: WorkflowLink;
   readonly #hooks: Hooks;
   readonly #waiters = new Set<Waiter>();
-  #following?: { store: Store; offset: number; unwatch(): void };
+  readonly #outcomes = new OutcomeWatch(() => this.#wake());
+  #following?: Following;
   #hasEvents = false;
-  #hasOutcomes = false;
   #pumping = false;
   #check?: NodeJS.Timeout;
 
@@ -77,13 +88,16 @@ export class Follower {
   async start(store: Store): Promise<void> {
     if (this.#following) return;
     const id = this.#sessionId;
-    const offset = (await store.session(id))?.nextOffset ?? 0;
+    const offset = await store.logEnd(id);
     const stops = [
-      store.watch('events', id, () => this.#wake(false)),
-      store.watch('control', id, () => this.#wake(true)),
+      store.watch('events', id, () => this.#onChange()),
+      store.watch('control', id, () => {
+        this.#outcomes.onControl();
+        this.#onChange();
+      }),
     ];
     this.#following = { store, offset, unwatch: () => stops.forEach((stop) => stop()) };
-    this.#wake(false);
+    this.#onChange();
   }
 
   stop(): void {
@@ -97,8 +111,12 @@ export class Follower {
     const outcome = new Promise<StoredOutcome>((resolve, reject) => (waiter = { ...expected, resolve, reject }));
     this.#waiters.add(waiter);
     this.#scheduleCheck(FIRST_CHECK_MS);
-    this.#wake(true);
-    const { id, timeout } = expected;
+    const { id, timeout, fingerprint } = expected;
+    const store = this.#following?.store;
+    const unwatch = this.#outcomes.add(
+      id,
+      fingerprint && store ? (onEnd) => store.watchTurnEnd(this.#sessionId, id, onEnd) : undefined,
+    );
     const stopTimer = timeout
       ? startTimer(timeout + SEND_DELAY_MS, () => this.doom(id, timeoutFailure(timeout)))
       : undefined;
@@ -106,6 +124,7 @@ export class Follower {
       return await (expected.signal ? unlessAborted(expected.signal, outcome) : outcome);
     } finally {
       stopTimer?.();
+      unwatch();
       this.#waiters.delete(waiter);
       if (!this.#waiters.size) clearTimeout(this.#check);
     }
@@ -114,6 +133,7 @@ export class Follower {
   /** The workflow will end this operation so. If no worker is up to say that, its waiter is told all the same. */
   doom(id: string | undefined, failure: Failure): void {
     for (const waiter of this.#waiters) if (waiter.id === id) waiter.doomedTo ??= failure;
+    if (id !== undefined) this.#outcomes.expectSoon(id);
     if (this.#waiters.size) this.#scheduleCheck(FIRST_CHECK_MS);
   }
 
@@ -122,33 +142,56 @@ export class Follower {
     this.#scheduleCheck(0);
   }
 
-  #wake(outcomes: boolean): void {
+  #onChange(): void {
     this.#hasEvents = true;
-    this.#hasOutcomes ||= outcomes;
+    this.#wake();
+  }
+
+  #wake(): void {
     if (!this.#pumping) void outsideAnyCall.runInAsyncScope(() => this.#pump());
   }
 
   async #pump(): Promise<void> {
     this.#pumping = true;
     try {
-      while (this.#hasEvents && this.#following) {
-        const following = this.#following;
-        const ids = this.#hasOutcomes ? [...this.#waiters].map(({ id }) => id) : [];
-        this.#hasEvents = this.#hasOutcomes = false;
-        const outcomes = ids.length ? await following.store.outcomes(this.#sessionId, ids) : [];
-        for (let events; (events = await following.store.events(this.#sessionId, following.offset)).length;) {
-          following.offset += events.length;
-          for (const event of events) this.#hooks.onEvent(event);
-        }
-        for (const outcome of outcomes) if (!outcome.isReopened) this.#settle(outcome);
-      }
+      // One commit can wake this for several topics.
+      await Promise.resolve();
+      while (this.#following && (this.#hasEvents || this.#outcomes.hasDue)) await this.#catchUp(this.#following);
     } catch {
-      setTimeout(() => this.#wake(true), STORE_RETRY_MS).unref();
+      setTimeout(() => {
+        this.#outcomes.lookAtAll();
+        this.#onChange();
+      }, STORE_RETRY_MS).unref();
     }
     this.#pumping = false;
   }
 
+  async #catchUp(following: Following): Promise<void> {
+    const ids = this.#outcomes.takeDue();
+    const stored = ids.length ? await following.store.outcomes(this.#sessionId, ids) : [];
+    const outcomes = stored.filter(({ isReopened }) => !isReopened);
+    if (this.#hasEvents || outcomes.length) await this.#readEvents(following);
+    for (const outcome of outcomes) this.#settle(outcome);
+  }
+
+  async #readEvents(following: Following): Promise<void> {
+    this.#hasEvents = false;
+    const isHeard = () => this.#hooks.hasListener?.() ?? true;
+    if (!isHeard()) {
+      // A listener that comes later hears what is written from then on.
+      const end = await following.store.logEnd(this.#sessionId);
+      if (!isHeard()) return void (following.offset = end);
+    }
+    for (let isLast = false; !isLast;) {
+      const page = await following.store.eventPage(this.#sessionId, following.offset);
+      following.offset += page.events.length;
+      for (const event of page.events) this.#hooks.onEvent(event);
+      isLast = page.isLast;
+    }
+  }
+
   #settle(outcome: StoredOutcome): void {
+    this.#hooks.onOutcome?.(outcome.id);
     for (const waiter of this.#waiters) {
       if (waiter.id !== outcome.id) continue;
       if (conflicts(waiter, outcome)) waiter.reject(idConflict(waiter.id));
@@ -190,17 +233,18 @@ export class Follower {
     const list = await this.#link.query<OperationList>('operations');
     const ids = waiters.map(({ id }) => id);
     const stored = (await this.#following?.store.outcomes(this.#sessionId, ids)) ?? [];
+    const held = new Map(list?.pending.map((operation) => [operation.id, operation]));
+    const ended = stored.filter(({ isReopened }) => !isReopened).map(({ id }) => id);
+    const finished = new Set([...(list?.finished ?? []), ...ended]);
     for (const waiter of waiters) {
-      const pending = list?.pending.find(({ id }) => id === waiter.id);
-      const known =
-        pending ??
-        (list?.finished.includes(waiter.id) || stored.some(({ id, isReopened }) => id === waiter.id && !isReopened));
+      const pending = held.get(waiter.id);
+      const known = pending ?? finished.has(waiter.id);
       waiter.heldBy = running?.firstRunId;
       if (known && !(pending && conflicts(waiter, pending))) continue;
       const gone = `The workflow of session "${this.#sessionId}" was terminated or deleted before "${waiter.id}" ended.`;
       waiter.reject(known ? idConflict(waiter.id) : new LonghaulError('SESSION_GONE', gone));
     }
-    this.#wake(true);
+    this.#outcomes.lookAt(ended);
   }
 
   /** A cancel or a timeout ends a turn even while the store cannot record that. */

@@ -1,4 +1,4 @@
-import { readEvents } from './event-log.js';
+import { readEventPage, readEvents, readLogEnd, turnEndTopic } from './event-log.js';
 import { readOutcomes } from './outcomes.js';
 import { topicOf } from './sessions.js';
 import type { Access, Database, Sql } from './sql.js';
@@ -12,9 +12,13 @@ type As = (
 export function following(database: Database, as: As) {
   return {
     events: as('read')(readEvents),
+    eventPage: as('read')(readEventPage),
+    logEnd: as('read')(readLogEnd),
     outcomes: as('read')(readOutcomes),
     watch: (kind: 'events' | 'control', id: string, listener: () => void) =>
       database.watch(topicOf(kind, id), listener),
+    watchTurnEnd: (id: string, turnId: string, listener: () => void) =>
+      database.watch(turnEndTopic(id, turnId), listener),
     watchAll(id: string, listener: () => void): () => void {
       const stops = [topicOf('events', id), topicOf('control', id)].map((topic) => database.watch(topic, listener));
       return () => stops.forEach((stop) => stop());
