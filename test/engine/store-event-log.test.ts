@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { coalesce, readEvents } from '../../src/stores/event-log.js';
 import { openPostgres } from '../../src/stores/postgres.js';
-import { lockById } from '../../src/stores/sessions.js';
+import { lock } from '../../src/stores/sessions.js';
 import { all } from '../../src/stores/sql.js';
 import { openSqlite } from '../../src/stores/sqlite.js';
 import { freshDatabase, noPostgres } from '../support/postgres.js';
@@ -13,7 +13,7 @@ const DRIVERS = [
 ];
 
 function* coalesceAll(id) {
-  yield* coalesce(yield* lockById(id), 0);
+  yield* coalesce(yield* lock({ id }), 0);
 }
 
 for (const { name, driver, locate, skip } of DRIVERS) {

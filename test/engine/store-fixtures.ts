@@ -3,7 +3,7 @@ import { connect, createServer } from 'node:net';
 import { onTestFinished } from 'vitest';
 import { appendEvents } from '../../src/stores/event-log.js';
 import { migrate } from '../../src/stores/schema.js';
-import { lockById, lockOrCreate, save } from '../../src/stores/sessions.js';
+import { lock, lockOrCreate, save } from '../../src/stores/sessions.js';
 
 export const delta = (text) => ({ type: 'text:delta', partId: 'part', delta: text });
 export const times = (count, work) => Promise.all(Array.from({ length: count }, (_, index) => work(index)));
@@ -24,7 +24,7 @@ export function* create(id, fields = {}) {
 
 /** Returns the offset after the events. */
 export function* append(id, ...events) {
-  const session = yield* lockById(id);
+  const session = yield* lock({ id });
   if (!session) throw new Error(`No session ${id}`);
   yield* appendEvents(session, 'turn', events);
   yield* save(session, 'events');
