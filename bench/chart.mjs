@@ -31,7 +31,7 @@ export function chart(rows) {
   for (const [title, peers] of Object.entries(GROUPS)) {
     const compared = rows
       .map((row) => ({ name: row.name, ratios: OURS.map((side) => ratioOf(row, side, peers)) }))
-      .filter(({ ratios }) => ratios.every((ratio) => ratio >= 0));
+      .filter(({ ratios }) => ratios.every(Number.isFinite));
     shapes.push(
       `<text x="${x(1)}" y="${y + 24}" font-weight="bold">${title}</text>`,
       ...compared.flatMap((row, index) => drawRow(row, y + 44 + index * ROW_HEIGHT)),

@@ -1,6 +1,7 @@
 // Usage: [SIDES=inline,named,dbos] [ROUNDS=5] [RUNGS=100,500] node compare.mjs [trial ...]
 // Longhaul against its peers. The sides take turns within each round, in rotating order.
 import { writeFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { chart } from './chart.mjs';
 import { ROWS } from './rows.mjs';
 import { SIDE_NAMES, startSide } from './sides.mjs';
@@ -14,6 +15,7 @@ function choose(what, given, known, byDefault = known) {
   process.exit(2);
 }
 
+const DEADLINE_MS = 120_000;
 const ROUNDS = Number(process.env.ROUNDS ?? 5);
 const [givenTrials, givenSides] = [process.argv.slice(2), process.env.SIDES?.split(',') ?? []];
 const usualSides = SIDE_NAMES.filter((name) => name !== 'tuned');
@@ -26,9 +28,11 @@ const trials = Object.entries(TRIALS)
 const progress = (text) => console.error(`${Math.round(process.uptime())} s: ${text}`);
 
 const started = new Map();
+const keyOf = (name, { store }) => `${name} ${store}`;
+
 /** Starts the side if no trial has needed it yet, and gives it the trial's warm-up if it has not had that one. */
 async function prepare(name, { store, warmUp }) {
-  const key = `${name} ${store}`;
+  const key = keyOf(name, { store });
   if (!started.has(key)) started.set(key, { side: await startSide(name, store), warmUps: new Set() });
   const { side, warmUps } = started.get(key);
   if (!warmUps.has(warmUp)) await warmUp?.(side);
@@ -37,13 +41,27 @@ async function prepare(name, { store, warmUp }) {
 }
 
 const results = [];
+const failures = [];
+/** A side that fails or hangs loses this one figure, and starts afresh for its next trial. */
+async function measure(trial, name, side) {
+  try {
+    const figures = await Promise.race([trial.measure(side), sleep(DEADLINE_MS)]);
+    if (!figures) throw new Error(`It did not finish in ${DEADLINE_MS / 1000} s`);
+    results.push({ trial: trial.name, side: name, ...figures });
+  } catch (error) {
+    failures.push(`**${name} failed in \`${trial.name}\`:** ${error.message}`);
+    progress(failures.at(-1));
+    side.kill();
+    started.delete(keyOf(name, trial));
+  }
+}
+
 async function run(trial, round) {
   const names = trial.sides.map((_, place) => trial.sides[(place + round) % trial.sides.length]);
   const sides = {};
   for (const name of names) sides[name] = await prepare(name, trial);
-  const measure = async (side) => results.push({ trial: trial.name, side, ...(await trial.measure(sides[side])) });
-  if (trial.together) await Promise.all(names.map(measure));
-  else for (const name of names) await measure(name);
+  if (trial.together) await Promise.all(names.map((name) => measure(trial, name, sides[name])));
+  else for (const name of names) await measure(trial, name, sides[name]);
   progress(trial.once ? trial.name : `${trial.name}, round ${round + 1} of ${ROUNDS}`);
 }
 
@@ -52,7 +70,7 @@ for (const trial of trials) if (trial.once) await run(trial, 0);
 
 const rows = ROWS.filter(({ trial }) => trialNames.includes(trial)).map((row) => withValues(row, results));
 const tables = [figuresTable(rows), targetsTable(rows), streamsTable(results), actionsTable(results)];
-console.log(`${tables.filter(Boolean).join('\n\n')}\n`);
+console.log(`${[...tables.filter(Boolean), ...failures].join('\n\n')}\n`);
 const isWholeRun = !givenTrials.length && usualSides.every((name) => sideNames.includes(name));
-if (isWholeRun) writeFileSync(new URL('../docs/images/bench.svg', import.meta.url), chart(rows));
-process.exit();
+if (isWholeRun && !failures.length) writeFileSync(new URL('../docs/images/bench.svg', import.meta.url), chart(rows));
+process.exit(failures.length ? 1 : 0);

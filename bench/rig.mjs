@@ -1,7 +1,7 @@
 // What all sides share: one Temporal server, one Postgres, one model, and the means to start a side's process.
 import { fork } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { EventEmitter, on } from 'node:events';
+import { EventEmitter, on, once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
@@ -59,8 +59,11 @@ export async function startProcess(script, kind, { namespace = 'default', taskQu
   // What a side prints goes to standard error, and leaves standard output to the tables.
   const child = fork(new URL(`sides/${script}.mjs`, import.meta.url), [kind], { env, stdio: ['ignore', 2, 2, 'ipc'] });
   children.push(child);
-  child.on('exit', (code) => code && process.exit(code));
-  await next(child, 'message', (message) => message === 'ready');
+  // The benchmark's own kills end a process with a signal and no code.
+  const crashed = new Promise((_, reject) =>
+    child.on('exit', (code) => code && reject(new Error(`${kind} exited with the code ${code}`))),
+  );
+  await Promise.race([once(child, 'message'), crashed]);
 
   const calls = new Map();
   child.on('message', ({ key, value, error }) => {
@@ -69,11 +72,11 @@ export async function startProcess(script, kind, { namespace = 'default', taskQu
     if (error) reject(new Error(`${kind}: ${error}`));
     else resolve(value);
   });
-  const call = (method, input) =>
-    new Promise((resolve, reject) => {
-      const key = randomUUID();
-      calls.set(key, { resolve, reject });
-      child.send({ key, method, input });
-    });
+  function call(method, input) {
+    const [key, answer] = [randomUUID(), Promise.withResolvers()];
+    calls.set(key, answer);
+    child.send({ key, method, input }, (error) => error && answer.reject(error));
+    return Promise.race([answer.promise, crashed]);
+  }
   return { pid: child.pid, kill: () => child.kill('SIGKILL'), call, run: (task) => call('run', task) };
 }

@@ -14,13 +14,15 @@ const tokenDelayRows = (store, trial) =>
     // The plugins have no store, so they are measured once.
     peerTrial: 'delay',
   }));
-const storeRows = (store, trial) =>
-  Object.entries({
-    text: 'steps with replies and results',
-    results: 'tool results alone',
-    replies: 'streamed replies alone',
-    file: 'a 20 MiB file',
-  }).map(([figure, content]) => row(`Store bytes over content, ${content}, ${store}`, trial, figure, { atMost: 3 }));
+const storeRows = (store, textTrial, fileTrial) =>
+  [
+    ['replies and tool results', textTrial, 'both'],
+    ['tool results alone', textTrial, 'results'],
+    ['streamed replies alone', textTrial, 'replies'],
+    ['a 20 MiB file', fileTrial, 'file'],
+  ].map(([content, trial, figure]) =>
+    row(`Store bytes over content, ${content}, ${store}`, trial, figure, { atMost: 3 }),
+  );
 
 export const ROWS = [
   row('ms a step, 100 steps', 'long', 'ms', { times: 5, over: plugin }, { times: 1.5, over: postgresPeer }),
@@ -39,6 +41,6 @@ export const ROWS = [
   ...tokenDelayRows('SQLite', 'delay'),
   ...tokenDelayRows('Postgres', 'delayPostgres'),
   row('Send to first token ms', 'first', 'ms', { times: 3, over: plugin }),
-  ...storeRows('SQLite', 'bytes'),
-  ...storeRows('Postgres', 'bytesPostgres'),
+  ...storeRows('SQLite', 'text', 'file'),
+  ...storeRows('Postgres', 'textPostgres', 'filePostgres'),
 ];

@@ -40,17 +40,17 @@ export function targetsTable(rows) {
   return table(['Measure', 'Target', ...OURS, 'Floor'], lines);
 }
 
-/** A line for each of the trial's sides, and a column for each key that any of them has in `figure`. */
+/** A column for each of the trial's sides, and a line for each key that any of them has in `figure`. */
 function breakdown(title, results, figure, format) {
   const found = results.filter((result) => result[figure]);
   const keys = Object.keys(Object.assign({}, ...found.map((result) => result[figure])));
-  const cells = (figures) => keys.map((key) => (key in figures ? format(figures[key]) : ''));
-  const lines = found.map((result) => [result.side, ...cells(result[figure])]);
-  return table([title, ...keys], lines);
+  const cell = (value) => (value === undefined ? '' : format(value));
+  const lines = keys.map((key) => [key, ...found.map((result) => cell(result[figure][key]))]);
+  return table([title, ...found.map(({ side }) => side)], lines);
 }
 
 export const streamsTable = (results) =>
-  breakdown('p99 token delay ms, by sessions', results, 'p99BySize', (ms) => {
+  breakdown('Sessions, and their p99 token delay in ms', results, 'p99BySize', (ms) => {
     if (ms === Infinity) return '**not all began**';
     return ms < MAX_P99_MS ? short(ms) : `**${short(ms)}**`;
   });

@@ -7,9 +7,8 @@ export function ratioOf({ values, higherIsBetter }, side, peers) {
   if (![side, ...peers].every((name) => values[name])) return undefined;
   const own = median(values[side]);
   const theirs = peers.map((name) => median(values[name]));
-  const ratio = higherIsBetter ? own / Math.max(...theirs) : Math.min(...theirs) / own;
-  // A side that failed the lowest rung of a ladder has no figure to compare with.
-  return Number.isFinite(ratio) ? ratio : undefined;
+  if (!higherIsBetter) return Math.min(...theirs) / own;
+  return own === 0 ? 0 : own / Math.max(...theirs);
 }
 
 export function describeTarget(target) {
@@ -22,7 +21,8 @@ export function verdict(row, side, { over, times: leastRatio, atMost = Infinity,
   const say = (figure, isMet) => `${figure}, ${isMet ? 'met' : '**missed**'}`;
   if (over) {
     const ratio = ratioOf(row, side, over.sides);
-    return ratio === undefined ? '' : say(times(ratio), ratio >= leastRatio);
+    if (ratio === undefined) return '';
+    return say(ratio === Infinity ? 'the peers have 0' : times(ratio), ratio >= leastRatio);
   }
   if (!row.values[side]) return '';
   const value = median(row.values[side]);

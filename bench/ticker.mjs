@@ -36,7 +36,7 @@ function tick() {
     stream.left -= times.length;
     if (stream.left <= 0) stream.end();
   }
-  timer = streams.size ? setTimeout(tick, nextDue - now()) : undefined;
+  timer = streams.size ? setTimeout(tick, Math.max(1, nextDue - now())) : undefined;
 }
 
 /** Sends the first token at once and the others on the shared beat. Resolves after the last, or if the client leaves. */

@@ -1,7 +1,7 @@
 // What `compare.mjs` runs, in this order.
 import { OURS, PLUGINS, POSTGRES_PEERS } from './sides.mjs';
 import { streamingActions } from './trials/actions.mjs';
-import { storeBytes } from './trials/bytes.mjs';
+import { fileBytes, textBytes } from './trials/bytes.mjs';
 import { distance, stepTime, throughput, timeTurns } from './trials/steps.mjs';
 import { mostStreams } from './trials/streams.mjs';
 import { firstToken, stream, tokenDelay } from './trials/tokens.mjs';
@@ -13,6 +13,7 @@ const fewTokens = (side) => stream(side, 20);
 const steps = { sides: [...PLUGINS, ...POSTGRES_PEERS, ...OURS, 'bare', 'tuned'], warmUp: throughput };
 const tokens = { sides: [...PLUGINS, ...OURS], warmUp: fewTokens };
 const counts = { once: true, together: true };
+const bytes = { ...counts, sides: OURS, warmUp: fewTokens };
 
 /**
  * `measure(side)` returns a trial's figures. `store` is as `startSide` takes it. A trial runs in every round unless it
@@ -28,8 +29,10 @@ export const TRIALS = {
   first: { ...tokens, measure: firstToken },
   distance: { sides: [...POSTGRES_PEERS, ...OURS], store: 'proxied', once: true, warmUp: fewSteps, measure: distance },
   actions: { ...counts, sides: [...PLUGINS, ...OURS], measure: streamingActions },
-  bytes: { ...counts, sides: OURS, warmUp: fewTokens, measure: storeBytes },
-  bytesPostgres: { ...counts, sides: OURS, store: 'postgres', warmUp: fewTokens, measure: storeBytes },
+  text: { ...bytes, measure: textBytes },
+  textPostgres: { ...bytes, store: 'postgres', measure: textBytes },
+  file: { ...bytes, measure: fileBytes },
+  filePostgres: { ...bytes, store: 'postgres', measure: fileBytes },
   // This overloads each side on purpose, so nothing comes after it.
   streams: { sides: ['bare-http', 'bare-openai', ...OURS, ...PLUGINS], once: true, measure: mostStreams },
 };

@@ -30,18 +30,19 @@ async function sendFile(side) {
   return FILE_BYTES;
 }
 
-export async function storeBytes(side) {
-  const size = () => (side.database ? postgresBytes(side.database) : sqliteBytes(side.settings.store));
-  async function ratio(send) {
-    const before = await size();
-    const content = await send();
-    await sleep(SETTLE_MS);
-    return ((await size()) - before) / content;
-  }
-  return {
-    results: await ratio(() => sendText(side, { sessions: 1, steps: 100 })),
-    replies: await ratio(() => sendText(side, { sessions: 20, steps: 0, tokens: 400 })),
-    text: await ratio(() => sendText(side, { sessions: 10, steps: 3, stepTokens: 100 })),
-    file: await ratio(() => sendFile(side)),
-  };
+/** `send` resolves to the bytes of content that it sent. */
+async function ratio(side, send, task) {
+  const size = async () => (side.database ? postgresBytes(side.database) : sqliteBytes(side.settings.store));
+  const before = await size();
+  const content = await send(side, task);
+  await sleep(SETTLE_MS);
+  return ((await size()) - before) / content;
 }
+
+export const textBytes = async (side) => ({
+  results: await ratio(side, sendText, { sessions: 1, steps: 100 }),
+  replies: await ratio(side, sendText, { sessions: 20, steps: 0, tokens: 400 }),
+  both: await ratio(side, sendText, { sessions: 10, steps: 3, stepTokens: 100 }),
+});
+
+export const fileBytes = async (side) => ({ file: await ratio(side, sendFile) });

@@ -9,7 +9,7 @@ const ENDLESS = 100_000;
 const [BEGIN_TIMEOUT_MS, SETTLE_MS, WINDOW_MS, END_TIMEOUT_MS] = [40_000, 1000, 2000, 15_000];
 
 /** The plugins give way early, so they climb small rungs. The other sides skip those to save time. */
-const RUNGS = { plugin: [2, 5, 10, 15, 25, 50, 100, 250, 500], other: [50, 150, 300, 500, 750, 1000] };
+const RUNGS = { plugin: [1, 5, 10, 15, 25, 50, 100, 250, 500], other: [50, 150, 300, 500, 750, 1000] };
 
 const within = (ms, promise) => Promise.race([promise.then(() => true), sleep(ms, false)]);
 

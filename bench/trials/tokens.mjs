@@ -6,13 +6,15 @@ import { median, quantile } from '../statistics.mjs';
 export async function stream(side, tokens) {
   const task = newTask({ tokens });
   const began = now();
-  const running = side.run(task);
   const arrivals = [];
-  for await (const text of side.tokens(task.id)) {
-    for (const sentAt of text.trim().split(' ')) arrivals.push({ delay: now() - Number(sentAt), since: now() - began });
-    if (arrivals.length >= tokens) break;
+  async function read() {
+    for await (const text of side.tokens(task.id)) {
+      for (const sentAt of text.trim().split(' '))
+        arrivals.push({ delay: now() - Number(sentAt), since: now() - began });
+      if (arrivals.length >= tokens) break;
+    }
   }
-  await running;
+  await Promise.all([side.run(task), read()]);
   return arrivals;
 }
 
