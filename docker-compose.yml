@@ -71,6 +71,8 @@ services:
       POSTGRES_SEEDS: postgres
       POSTGRES_USER: longhaul
       POSTGRES_PWD: *password
+      # The default of 4 makes sessions wait on each other. It is fixed when the database is first used.
+      NUM_HISTORY_SHARDS: 128
       BIND_ON_IP: 0.0.0.0
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/config/dynamicconfig/longhaul.yaml
     volumes:
@@ -89,7 +91,8 @@ services:
     command:
       - |
         for attempt in $$(seq 60); do
-          temporal operator namespace describe --namespace default && exit
+          temporal operator search-attribute create --namespace default \
+            --name LonghaulAgent --type Keyword --name LonghaulState --type Keyword && exit
           temporal operator namespace create --namespace default --retention 72h || true
           sleep 1
         done

@@ -1,9 +1,19 @@
 // Finds the embedded server of a data folder and keeps it in use. Starting one is the runtime's job.
 import { createHash } from 'node:crypto';
-import { closeSync, fsyncSync, openSync, readFileSync, realpathSync, renameSync, writeFileSync } from 'node:fs';
+import {
+  closeSync,
+  fsyncSync,
+  openSync,
+  readFileSync,
+  realpathSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { tryLock, waitForLock } from '../platform/file-lock.js';
+import { emptyWriteAheadLog } from '../platform/sqlite-wal.js';
 import { killIfRunsWith, runsWith } from './server-process.js';
 
 /** `server.json` in the data folder. It outlives the server, to remember which binary made the database. */
@@ -20,6 +30,8 @@ export interface ServerRecord {
   /** The database's first start has not finished, so it holds no data and perhaps only half a schema. */
   creating?: boolean;
 }
+
+export const DATABASE = 'temporal.db';
 
 const recordPath = (home: string) => join(home, 'server.json');
 const usersLock = (home: string) => join(home, 'server-users.lock');
@@ -51,13 +63,21 @@ export function writeServerRecord(home: string, record: ServerRecord): void {
   }
 }
 
-/** The arguments by which this folder's server is told from any other process. Either one is proof. */
+/** Stays the same when the folder is moved on its disk, and differs for a copy. Nothing if there is no such folder. */
+export function folderIdentity(home: string): string | undefined {
+  const stats = statSync(home, { bigint: true, throwIfNoEntry: false });
+  return stats && `${stats.dev}-${stats.ino}`;
+}
+
+/** The arguments by which this folder's server is told from any other process. Any one is proof. */
 export function serverMarks(home: string): string[] {
   const folder = realpathSync(home);
   const digest = createHash('sha256').update(folder.normalize()).digest('hex').slice(0, 32);
   return [
     // A setting that the server ignores. It is ASCII, because `ps` and PowerShell garble other characters.
     `--dynamic-config-value=longhaul.folder.${digest}=true`,
+    // So that the server is still found, and no second one started on its database, after the folder has been moved.
+    `--dynamic-config-value=longhaul.inode.${folderIdentity(folder)}=true`,
     // This also keeps the presets in the user's own `temporal env` file away from the server.
     `--env-file=${join(folder, 'temporal.yaml')}`,
   ];
@@ -121,4 +141,5 @@ export function stopServer(home: string): void {
   if (!record || record.state === 'stopped') return;
   killIfRunsWith(record.pid, ...serverMarks(home));
   writeServerRecord(home, { ...record, state: 'stopped', stoppedAt: Date.now() });
+  emptyWriteAheadLog(join(home, DATABASE));
 }

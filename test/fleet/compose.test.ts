@@ -4,6 +4,8 @@ import { existsSync, readFileSync } from 'node:fs';
 import { delimiter, dirname, resolve } from 'node:path';
 import { startModelServer } from 'longhaul/testing';
 import { describe, expect, inject, onTestFinished, test } from 'vitest';
+import { SEARCH_ATTRIBUTES } from '../../dist/core/protocol.js';
+import { SHARED_SETTINGS } from '../../dist/runtime/server/settings.js';
 import { runtime, scratch, startNode, temporal } from '../support/harness.js';
 import { freePort } from '../support/postgres-server.mjs';
 import { freshDatabase, noPostgres } from '../support/postgres.js';
@@ -20,6 +22,12 @@ const secrets = { POSTGRES_PASSWORD: 'password', LONGHAUL_TOKEN: randomUUID() };
 const servicesOf = (variables = {}) => JSON.parse(composeConfig({ ...secrets, ...variables }).stdout).services;
 const noCompose = !!composeConfig(secrets).error && process.env.CI !== 'true';
 if (noCompose) console.warn('docker-compose is not on PATH. The tests of docker-compose.yml are SKIPPED.');
+
+test("Compose's Temporal has the settings of the embedded server", () => {
+  const text = readFileSync('deploy/temporal.yaml', 'utf8').replaceAll(/^(#.*)?\n/gm, '');
+  const expected = Object.entries(SHARED_SETTINGS).map(([name, value]) => `${name}:\n  - value: ${value}\n`);
+  expect(text).toBe(expected.join(''));
+});
 
 describe.skipIf(noCompose)('docker-compose.yml', () => {
   test('is valid, pins its images, mounts files that exist and publishes ports on loopback only', () => {
@@ -38,7 +46,11 @@ describe.skipIf(noCompose)('docker-compose.yml', () => {
     });
   });
 
-  test('makes the namespace if it is missing, and can do so again', async () => {
+  test('gives Temporal enough history shards for a fleet', () => {
+    expect(Number(servicesOf().temporal.environment.NUM_HISTORY_SHARDS)).toBeGreaterThanOrEqual(128);
+  });
+
+  test('makes the namespace and its search attributes if they are missing, and can do so again', async () => {
     const { entrypoint, command } = servicesOf()['temporal-namespace'];
     const namespace = `compose-${randomUUID()}`;
     const script = command[0].replaceAll('$$', '$').replaceAll('default', namespace);
@@ -47,6 +59,11 @@ describe.skipIf(noCompose)('docker-compose.yml', () => {
     const runJob = () => spawnSync(entrypoint[0], [...entrypoint.slice(1), script], { env }).status;
     expect([runJob(), runJob()]).toEqual([0, 0]);
     expect((await temporal.workflowService.describeNamespace({ namespace })).namespaceInfo.name).toBe(namespace);
+    const registered = async () =>
+      (await temporal.connection.operatorService.listSearchAttributes({ namespace })).customAttributes;
+    await expect
+      .poll(async () => Object.keys(await registered()).sort())
+      .toEqual(Object.values(SEARCH_ATTRIBUTES).sort());
   });
 
   test.skipIf(noPostgres)('has workers and a gateway that, as plain processes, turn healthy and answer', async () => {

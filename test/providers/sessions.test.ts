@@ -3,7 +3,7 @@ import { calcPrice } from '@pydantic/genai-prices';
 import { scriptedProvider } from 'longhaul/testing';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { call, resultsOf, scripted, simpleTool, textOfTurn } from '../support/harness.js';
-import { connect, modelServer, PROVIDERS } from './helpers.js';
+import { ask, connect, modelServer, PROVIDERS } from './helpers.js';
 
 const tools = [simpleTool('look', () => 'seen')];
 const loop = ({ messages }) =>
@@ -17,6 +17,8 @@ describe.each(names)('a session on %s', (name) => {
     'rides out a rate limit, overload, a cut and a stall, and is cancelled at the socket',
     { tags: ['slow'] },
     async () => {
+      // The first request loads the SDK, which a busy machine could take for a stall.
+      await ask(connect(name, await modelServer(['ok'])));
       const faults = [{ error: { status: 429, retryAfterMs: 5 } }, { error: { status: 529, retryAfterMs: 5 } }];
       const server = await modelServer([
         { text: 'cut', cut: true },

@@ -22,7 +22,7 @@ const USER = `
     const [spare, lease] = [await join(), await join()];
     spare.release();
     spare.release();
-    lease.onMove(() => say({ movedTo: lease.address }));
+    lease.onMove((movedTo) => say({ movedTo }));
     say({ address: lease.address });
     process.stdin.resume();
   } catch ({ code, message }) {

@@ -1,6 +1,4 @@
 import { join } from 'node:path';
 
-export const DATABASE = 'temporal.db';
-
 export const logPath = (home: string) => join(home, 'server.log');
 export const olderLogPath = (home: string) => join(home, 'server.log.1');

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { holdServer, readServerRecord, type ServerRecord } from '../../client/discovery.js';
+import { folderIdentity, holdServer, readServerRecord, type ServerRecord } from '../../client/discovery.js';
 import { prepareHome } from '../../client/home.js';
 import { isRunning } from '../../client/server-process.js';
 import { LonghaulError, messageOf } from '../../core/errors.js';
@@ -14,11 +14,14 @@ const RESTART_BACKOFF_MS = 2000;
 
 /** One user's share in the embedded server of a data folder. */
 export interface ServerLease {
+  /** Throws `HOME_GONE` once the server has stopped for good, because its folder is no longer where it was. */
   readonly address: string;
   /** The server that is running now. */
   readonly record: ServerRecord;
-  /** Calls `listener` when the server has died and come back on another port. */
+  /** Calls `listener` when the server has died and come back on another port, or has stopped for good. */
   onMove(listener: (address: string) => void): void;
+  /** Calls `listener` when the server has stopped for good. Nothing that waits on a session will get its answer. */
+  onLost(listener: (error: LonghaulError) => void): void;
   /** Stops the server if this was its last user. Synchronous and idempotent; it also runs when the process exits. */
   release(): void;
 }
@@ -46,6 +49,8 @@ class Lease implements ServerLease {
   #server: ServerRecord;
   readonly #leave: () => void;
   readonly #listeners: ((address: string) => void)[] = [];
+  readonly #lostListeners: ((error: LonghaulError) => void)[] = [];
+  #lost?: LonghaulError;
   readonly #released = new AbortController();
 
   constructor(home: string, server: ServerRecord, leave: () => void, options: StartOptions) {
@@ -55,6 +60,7 @@ class Lease implements ServerLease {
   }
 
   get address(): string {
+    if (this.#lost) throw this.#lost;
     return this.#server.address;
   }
 
@@ -66,6 +72,10 @@ class Lease implements ServerLease {
     this.#listeners.push(listener);
   }
 
+  onLost(listener: (error: LonghaulError) => void): void {
+    this.#lostListeners.push(listener);
+  }
+
   release(): void {
     this.#released.abort();
     this.#leave();
@@ -73,12 +83,15 @@ class Lease implements ServerLease {
 
   async #watch(home: string, options: StartOptions): Promise<void> {
     const { signal } = this.#released;
+    const identity = folderIdentity(home);
     let failing = false;
     while (!signal.aborted) {
       try {
         await sleep(failing ? RESTART_BACKOFF_MS : WATCH_MS, undefined, { ref: false, signal });
-        // A folder that was deleted is not brought back.
-        if (isRunning(this.#server.pid) || !readServerRecord(home)) continue;
+        // A running server follows its folder if that is moved.
+        if (isRunning(this.#server.pid)) continue;
+        // A folder that is gone is not brought back, and another in its place holds other sessions.
+        if (folderIdentity(home) !== identity || !readServerRecord(home)) return this.#giveUp(home);
         this.#follow(await ensureServer(home, { ...options, ref: false, signal }));
         failing = false;
       } catch (error) {
@@ -88,11 +101,26 @@ class Lease implements ServerLease {
     }
   }
 
+  #giveUp(home: string): void {
+    const error = new LonghaulError(
+      'HOME_GONE',
+      `The data folder ${home} was moved, deleted or replaced while it was in use, and its Temporal server has stopped. Start this program again, with LONGHAUL_HOME set to the folder's new place if it has one.`,
+    );
+    this.#lost = error;
+    process.emitWarning(error.message, { type: 'LonghaulWarning', code: 'LONGHAUL_HOME_GONE' });
+    for (const listener of this.#lostListeners) queueMicrotask(() => listener(error));
+    this.#tellOfMove();
+  }
+
   #follow(server: ServerRecord): void {
     const moved = server.address !== this.address;
     this.#server = server;
-    if (!moved || this.#released.signal.aborted) return;
+    if (moved && !this.#released.signal.aborted) this.#tellOfMove();
+  }
+
+  #tellOfMove(): void {
+    const { address } = this.#server;
     // Outside the watch, so that a listener's exception is not taken for a failed restart.
-    for (const listener of this.#listeners) queueMicrotask(() => listener(server.address));
+    for (const listener of this.#listeners) queueMicrotask(() => listener(address));
   }
 }

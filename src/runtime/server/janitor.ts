@@ -1,5 +1,5 @@
 // A detached process beside each server. It stops the server when all users died without the chance to do so.
-import { copyFileSync, statSync, truncateSync } from 'node:fs';
+import { copyFileSync, realpathSync, statSync, truncateSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { readServerRecord, stopServer, whileUnused } from '../../client/discovery.js';
 import { isRunning, killIfRunsWith } from '../../client/server-process.js';
@@ -10,15 +10,19 @@ const ROUND_MS = 1000;
 const IDLE_ROUNDS = 15;
 const MAX_LOG_BYTES = 5 * 1024 * 1024;
 
-const { home, pid, marks } = JSON.parse(process.argv[2]!) as { home: string; pid: number; marks: string[] };
-const isRecorded = () => readServerRecord(home)?.pid === pid;
+const { firstPath, pid, marks } = JSON.parse(process.argv[2]!) as { firstPath: string; pid: number; marks: string[] };
+const isRecorded = (home: string) => readServerRecord(home)?.pid === pid;
 let idleRounds = 0;
 
 function tend(): void {
-  // The folder was deleted or replaced, so nobody can find this server again.
-  if (!isRecorded()) return killIfRunsWith(pid, ...marks);
+  // The folder is the working directory, which follows it if it is moved. If it was deleted or emptied, nobody can
+  // find this server again.
+  if (!isRecorded('.')) return killIfRunsWith(pid, ...marks);
+  const home = realpathSync.native('.');
+  // Those who joined under the old name could not stop the server when they left.
+  const patience = home === firstPath ? IDLE_ROUNDS : 0;
   const unused = whileUnused(home, () => {
-    if (idleRounds >= IDLE_ROUNDS && isRecorded()) stopServer(home);
+    if (idleRounds >= patience && isRecorded(home)) stopServer(home);
   });
   idleRounds = unused ? idleRounds + 1 : 0;
   if (statSync(logPath(home)).size > MAX_LOG_BYTES) {

@@ -1,9 +1,10 @@
 import { spawn, type ChildProcess } from 'node:child_process';
-import { closeSync, existsSync, openSync, readFileSync, renameSync, rmSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readFileSync, realpathSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import {
+  DATABASE,
   findLiveServer,
   readServerRecord,
   serverMarks,
@@ -12,14 +13,17 @@ import {
 } from '../../client/discovery.js';
 import { killIfRunsWith, runsWith } from '../../client/server-process.js';
 import { LonghaulError } from '../../core/errors.js';
-import { SEARCH_ATTRIBUTES } from '../../core/protocol.js';
 import { oneLine } from '../../core/text.js';
 import { waitForLock, type WaitOptions } from '../../platform/file-lock.js';
+import { emptyWriteAheadLog } from '../../platform/sqlite-wal.js';
 import { binaryFor, serverVersionIn } from './binary.js';
 import { bareEnvironment } from './environment.js';
-import { DATABASE, logPath, olderLogPath } from './files.js';
+import { logPath, olderLogPath } from './files.js';
 import type { NoticeOptions } from './install.js';
 import { freePort, LOOPBACK, preferredPort, probe, type Ports } from './ports.js';
+import { SERVER_OPTIONS } from './settings.js';
+
+export { SERVER_OPTIONS };
 
 const BOOT_TIMEOUT_MS = 60_000;
 const PORT_ATTEMPTS = 4;
@@ -27,29 +31,6 @@ const POLL_MS = 10;
 /** The last line that the server prints once it is ready. */
 const BANNER = /Metrics: +http/;
 const PORT_TAKEN = /address already in use|only one usage of each socket address/i;
-
-export const SERVER_OPTIONS = [
-  ...Object.values(SEARCH_ATTRIBUTES).map((name) => `--search-attribute=${name}=Keyword`),
-  '--sqlite-pragma=journal_mode=WAL',
-  '--sqlite-pragma=synchronous=FULL',
-  // The default rate limit makes every step about four times slower.
-  '--dynamic-config-value=history.transferProcessorMaxPollRPS=10000',
-  // A deleted session's history goes only after the next checkpoint, which by default can be half a minute away.
-  '--dynamic-config-value=history.transferProcessorUpdateAckInterval="1s"',
-  // By default no timer fires sooner than a second from now, which would delay every retry.
-  '--dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"',
-  // By default a run that follows another within a second waits, and in a burst each waits a second longer.
-  '--dynamic-config-value=history.workflowIdReuseMinimalInterval="0s"',
-  '--dynamic-config-value=system.enableActivityEagerExecution=true',
-  // One process gains nothing from four partitions, and a task must be forwarded to the one that has a poller.
-  '--dynamic-config-value=matching.numTaskqueueReadPartitions=1',
-  '--dynamic-config-value=matching.numTaskqueueWritePartitions=1',
-  '--dynamic-config-value=frontend.enableServerVersionCheck=false',
-  // A web page can reach any HTTP port on this machine, and these two cannot be turned off. So the HTTP API answers
-  // to no host name at all, and the metrics leave out the task queues, whose names hold the machine's name.
-  '--dynamic-config-value=frontend.httpAllowedHosts=[]',
-  '--dynamic-config-value=metrics.breakdownByTaskQueue=false',
-];
 
 export interface StartOptions extends NoticeOptions {
   /** Runs this binary for the pages of Temporal's UI alone. The UI's port is open to any web page, so it gets no data. */
@@ -96,6 +77,8 @@ async function clearLeftovers(home: string, wait: WaitOptions): Promise<ServerRe
   killIfRunsWith(record.pid, ...marks);
   while (runsWith(record.pid, ...marks)) await sleep(POLL_MS, undefined, wait);
   if (record.creating) removeDatabase(home);
+  // A server that died was not tidied after, as one that is stopped is.
+  else emptyWriteAheadLog(join(home, DATABASE));
   return record;
 }
 
@@ -159,7 +142,7 @@ function spawnServer(home: string, binary: string, ports: Ports, marks: string[]
 function spawnJanitor(home: string, pid: number, marks: string[]): void {
   const script = fileURLToPath(new URL('janitor.js', import.meta.url));
   // As JSON, because Node takes a bare `--env-file` for its own option, even after the script's name.
-  const job = JSON.stringify({ home, pid, marks });
+  const job = JSON.stringify({ firstPath: realpathSync.native(home), pid, marks });
   // Without a janitor the server still works, and its last user still stops it.
   detach(process.execPath, [script, job], home, 'ignore').on('error', () => {});
 }
