@@ -1,5 +1,6 @@
 // Usage: [SIDES=inline,named,dbos] [ROUNDS=5] [RUNGS=100,500] node compare.mjs [trial ...]
 // Longhaul against its peers. The sides take turns within each round, in rotating order.
+import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { chart } from './chart.mjs';
@@ -40,28 +41,32 @@ async function prepare(name, { store, warmUp }) {
   return side;
 }
 
-const results = [];
 const failures = [];
-/** A side that fails or hangs loses this one figure, and starts afresh for its next trial. */
-async function measure(trial, name, side) {
+/** A side that fails or hangs loses this trial's figures, and starts afresh for its next trial. */
+async function attempt(trial, name, work) {
   try {
-    const figures = await Promise.race([trial.measure(side), sleep(DEADLINE_MS)]);
-    if (!figures) throw new Error(`It did not finish in ${DEADLINE_MS / 1000} s`);
-    results.push({ trial: trial.name, side: name, ...figures });
+    const overdue = sleep(DEADLINE_MS).then(() => assert.fail(`It did not finish in ${DEADLINE_MS / 1000} s`));
+    return await Promise.race([work(), overdue]);
   } catch (error) {
     failures.push(`**${name} failed in \`${trial.name}\`:** ${error.message}`);
     progress(failures.at(-1));
-    side.kill();
+    started.get(keyOf(name, trial))?.side.kill();
     started.delete(keyOf(name, trial));
+    return undefined;
   }
 }
 
+const results = [];
 async function run(trial, round) {
   const names = trial.sides.map((_, place) => trial.sides[(place + round) % trial.sides.length]);
   const sides = {};
-  for (const name of names) sides[name] = await prepare(name, trial);
-  if (trial.together) await Promise.all(names.map((name) => measure(trial, name, sides[name])));
-  else for (const name of names) await measure(trial, name, sides[name]);
+  for (const name of names) sides[name] = await attempt(trial, name, () => prepare(name, trial));
+  async function measure(name) {
+    const figures = sides[name] && (await attempt(trial, name, () => trial.measure(sides[name])));
+    results.push({ trial: trial.name, side: name, ...figures });
+  }
+  if (trial.together) await Promise.all(names.map(measure));
+  else for (const name of names) await measure(name);
   progress(trial.once ? trial.name : `${trial.name}, round ${round + 1} of ${ROUNDS}`);
 }
 

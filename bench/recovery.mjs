@@ -14,8 +14,9 @@ async function startEndless(side, steps) {
   const task = newTask({ agent: 'compacting', steps, tokens: ENDLESS });
   const asked = next(model, 'request', ({ id, step }) => id === task.id && step === steps);
   // The turn ends only by being cancelled, so a run that ends sooner has failed.
-  await Promise.race([asked, side.run(task)]);
-  return task;
+  const running = side.run(task);
+  await Promise.race([asked, running]);
+  return { task, ended: running.catch(() => {}) };
 }
 
 /** When the first token arrives of those that the model sends after `time`. */
@@ -25,6 +26,7 @@ async function tokenAfter({ client }, id, time) {
     if (event.type === 'text:delta' && Number(event.delta.trim().split(' ').at(-1)) > time) return now();
 }
 
+/** Resolves to the time at which the model's socket closed. */
 async function cancelAndWait(id, cancel) {
   const closed = next(model, 'close', (response) => response.id === id);
   await cancel(id);
@@ -32,15 +34,17 @@ async function cancelAndWait(id, cancel) {
 }
 
 async function timeCancel(side, cancel) {
-  const { id } = await startEndless(side, 0);
-  await tokenAfter(side, id, 0);
+  const { task, ended } = await startEndless(side, 0);
+  await tokenAfter(side, task.id, 0);
   const began = now();
-  return (await cancelAndWait(id, cancel)) - began;
+  const closed = await cancelAndWait(task.id, cancel);
+  await ended;
+  return closed - began;
 }
 
 /** Kills the worker in mid-stream while another stands by, which becomes the side's worker. */
 async function timeKill(side, kind, steps) {
-  const task = await startEndless(side, steps);
+  const { task } = await startEndless(side, steps);
   const standby = await startLonghaul(kind, side.settings);
   await tokenAfter(side, task.id, now());
   side.kill();
