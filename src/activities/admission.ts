@@ -4,12 +4,21 @@ import type { KeptRequest } from '../core/journal.js';
 import type { Admission, AdmissionInput, ActivityOutput, DecisionInput, ModelInput } from '../core/steps.js';
 import { validateInput } from '../tools/input.js';
 import type { StreamAttempt } from './attempt.js';
-import { FinalFailure, requireAgent, signaturesOf, type ActivityContext, type Services } from './context.js';
+import {
+  applyJournal,
+  FinalFailure,
+  requireAgent,
+  signaturesOf,
+  type ActivityContext,
+  type Services,
+} from './context.js';
 import { schemaProblem } from './output.js';
 
 const UNSIGNED =
   'This agent has workspace tools, so on the embedded server it takes sends, steers and approvals only from a process ' +
   'that can read the data folder. Use the library, the longhaul command or the gateway.';
+
+const LOST_TEXT = 'The store has lost part of this message, as after a restore. Send it again.';
 
 /** Temporal names a scheduled workflow for its schedule and its time. */
 const SCHEDULED_ID = /^(.+)-\d{4}-\d\d-\d\dT[\d:.]+Z$/;
@@ -23,9 +32,9 @@ function isSigned({ store }: Services, sessionId: string, request: KeptRequest):
 }
 
 export async function admitSend(input: AdmissionInput, context: ActivityContext): Promise<Admission> {
-  const { session, id, guarded, seal, schema, unverified, journal } = input;
+  const { session, id, guarded, seal, schema, unverified, texts = [], journal } = input;
   const { store } = context;
-  if (journal) await store.applyJournal(session, journal);
+  if (journal) await applyJournal(context, session, journal);
   const agent = await requireAgent(context, session);
   const { allowRemote = {} } = agent;
   const isVerified = unverified && isSigned(context, session.id, unverified);
@@ -33,6 +42,7 @@ export async function admitSend(input: AdmissionInput, context: ActivityContext)
   const refusal = (what: string, option: string) =>
     `A remote send may not carry ${what} unless the agent sets allowRemote.${option}.`;
   const problem =
+    (!(await store.hasTexts(texts)) && LOST_TEXT) ||
     (isVerified === false && signaturesOf(agent, context) === 'required' && UNSIGNED) ||
     (remote.files.length > 0 && !allowRemote.files && refusal('files by URL or reference', 'files')) ||
     (remote.providerOptions && !allowRemote.providerOptions && refusal('providerOptions', 'providerOptions')) ||

@@ -1,4 +1,5 @@
 import type { Notice, TurnEventBody } from '../core/events.js';
+import type { Draft } from '../core/journal.js';
 import type { Message } from '../core/messages.js';
 import type { KeptRepair, Repair } from '../core/repairs.js';
 import { redact } from '../core/secrets.js';
@@ -26,23 +27,22 @@ export class AttemptOutput {
   readonly bill: Bill;
   readonly onAnswer: () => void;
   readonly #events: EventWriter;
+  readonly #write: Target['write'];
   readonly #idPrefix: string;
   readonly #billTimer: NodeJS.Timeout;
   #repairs: KeptRepair[];
   #hasNewRepairs = false;
   #replies = 0;
   #shownParts: string[] = [];
+  #writes = 0;
   #writtenTokens = 0;
 
   constructor({ idPrefix, repairs, write, onError, onAnswer }: Target) {
     this.onAnswer = onAnswer;
     this.#idPrefix = idPrefix;
     this.#repairs = repairs;
-    this.#events = new EventWriter((events) => {
-      const billed = this.bill.total;
-      this.#writtenTokens = billed.in + billed.out;
-      return write(events, { billed, repairs: this.#hasNewRepairs ? this.#repairs : undefined });
-    }, onError);
+    this.#write = write;
+    this.#events = new EventWriter((events) => write(events, this.#nextProgress()), onError);
     this.bill = new Bill(this.#events.requestWrite);
     this.#billTimer = setInterval(() => {
       const billed = this.bill.total;
@@ -96,5 +96,18 @@ export class AttemptOutput {
   close(): Promise<void> {
     clearInterval(this.#billTimer);
     return this.#events.close();
+  }
+
+  /** Writes the result, and with it the last events. */
+  async finish(result: Draft): Promise<void> {
+    clearInterval(this.#billTimer);
+    const events = await this.#events.takeRest();
+    await this.#write(events, { ...this.#nextProgress(), result });
+  }
+
+  #nextProgress(): AttemptProgress {
+    const billed = this.bill.total;
+    this.#writtenTokens = billed.in + billed.out;
+    return { number: ++this.#writes, billed, repairs: this.#hasNewRepairs ? this.#repairs : undefined };
   }
 }

@@ -1,17 +1,23 @@
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { SpanScope } from '../client/telemetry.js';
 import { withinTurn } from '../client/within-turn.js';
 import { unlessAborted } from '../core/abort.js';
-import { LonghaulError, messageOf, ProviderError, StoreFailure } from '../core/errors.js';
+import { LonghaulError, messageOf, OutOfStep, ProviderError } from '../core/errors.js';
 import type { Message } from '../core/messages.js';
+import type { KeptRepair } from '../core/repairs.js';
 import { redact } from '../core/secrets.js';
-import type { StreamInput } from '../core/steps.js';
+import type { StreamInput, Verdict } from '../core/steps.js';
 import { oneLine } from '../core/text.js';
 import { addUsage, type Stats } from '../core/usage.js';
 import { holdsStep, type Attempt } from '../stores/attempts.js';
 import type { Writer } from '../stores/sessions.js';
 import { AttemptOutput } from './attempt-output.js';
 import {
+  applyJournal,
+  failureOf,
   FinalFailure,
+  LOOK_AGAIN_MS,
   requireAgent,
   RetryLater,
   StepClosed,
@@ -19,6 +25,7 @@ import {
   type HostedAgent,
 } from './context.js';
 import { meterFor, type Meter } from './meter.js';
+import { persist } from './persist.js';
 import { backoff, watchSession } from './signals.js';
 
 /** How long a step rides out a provider's outage, unless `retry.maxAttempts` says otherwise. */
@@ -29,7 +36,6 @@ const MAX_MALFORMED_REPLIES = 4;
 const MAX_LOST_WORKERS = 25;
 /** Some models think in silence for minutes, so each failure doubles the wait, up to eight times this. */
 const STALL_TIMEOUT_MS = 2 * 60 * 1000;
-const STORE_RETRY_MS = 1000;
 
 export interface StreamAttempt {
   agent: HostedAgent;
@@ -48,67 +54,104 @@ export interface StreamAttempt {
   billed(this: void): Stats;
 }
 
-/** Runs one attempt of a step that talks to a model, as that step's only writer, and applies the retry rules. */
-export async function withAttempt<T>(
+/**
+ * Gives the result of a step that talks to a model: the one that the store has, or that another process is producing,
+ * or else that of a new attempt.
+ */
+export async function withAttempt<T extends object>(
   input: StreamInput,
   context: ActivityContext,
   work: (attempt: StreamAttempt) => Promise<T>,
 ): Promise<T> {
-  const { store, conversations, dropped, windingDown } = context;
-  const { session, turnId, step, dispatch } = input;
-  const attempt: Attempt = { session, turnId, step, dispatch, attempt: context.attempt };
-  await store.applyJournalQuickly(session, input.journal);
-  const [agent, messages] = await Promise.all([
-    requireAgent(context, session),
-    conversations.read(session, input.conversation),
-  ]);
-  const writer = await store.beginAttempt(attempt);
-  if (!writer) throw new StepClosed();
+  const { store, process, abandoned } = context;
+  const attempt = { ...input, process, attemptId: randomUUID() };
+  const agent = await requireAgent(context, input.session).catch(async (error: unknown) => {
+    // Readers learn of the turn all the same.
+    await applyJournal(context, input.session, input.journal);
+    throw error;
+  });
+  for (let isRetry = context.attempt > 1; ; isRetry = false) {
+    const { state, position, added, tip } = await persist(() => store.beginAttempt(attempt, isRetry));
+    context.receipt.stored = position;
+    if (state.type === 'finished') return state.result as T;
+    if (state.type === 'failed') throw failureOf(state.verdict);
+    if (state.type === 'unwanted' || abandoned.aborted) throw new StepClosed();
+    if (state.type === 'begun') {
+      const readMessages = () => context.conversations.read(input.session.id, { ...position, tip }, added);
+      return runAttempt({ ...state, attempt, agent, readMessages }, context, work);
+    }
+    await sleep(LOOK_AGAIN_MS);
+  }
+}
 
+interface Begun {
+  attempt: Attempt;
+  agent: HostedAgent;
+  writer: Writer;
+  repairs: KeptRepair[];
+  readMessages(this: void): Promise<Message[]>;
+}
+
+/** Runs as the step's only writer, and applies the retry rules. However it ends, the store learns of that. */
+async function runAttempt<T extends object>(
+  { attempt, agent, writer, repairs, readMessages }: Begun,
+  { store, abandoned, stall }: ActivityContext,
+  work: (attempt: StreamAttempt) => Promise<T>,
+): Promise<T> {
+  const { session, turnId, step, traceparent } = attempt;
   // The disk works while the model does.
-  const flushed = store.flush();
+  const flushed = persist(store.flush);
   flushed.catch(() => {});
 
-  const controller = new AbortController();
+  const [controller, stopping] = [new AbortController(), new AbortController()];
   const { signal } = controller;
   const close = () => controller.abort(new StepClosed());
-  dropped.addEventListener('abort', close);
-  const unwatch = watchSession(store, session.id, (stored) => holdsStep(stored, attempt) || close());
+  abandoned.addEventListener('abort', close);
+  const unwatch = watchSession(store, session.id, (stored) => {
+    if (!holdsStep(stored, attempt)) close();
+    else if (stored?.isStopping) stopping.abort();
+  });
   const output = new AttemptOutput({
     idPrefix: `${step}.${writer.failures + writer.losses}`,
-    repairs: writer.repairs,
+    repairs,
     async write(events, progress) {
-      if (!(await store.writeAttempt(attempt, events, progress))) close();
+      if (!(await persist(() => store.writeAttempt(attempt, events, progress)))) close();
     },
     onError: (error) => controller.abort(error),
-    onAnswer: context.stall.clear,
+    onAnswer: stall.clear,
   });
   const billed = () => addUsage(writer.billedBefore, output.bill.total);
   try {
     if (writer.losses > MAX_LOST_WORKERS) {
       throw new FinalFailure('worker_lost', `${writer.losses} workers were lost while running this step.`);
     }
+    const messages = await persist(readMessages);
     const stallTimeout = agent.stallTimeout ?? STALL_TIMEOUT_MS * 2 ** Math.min(writer.failures, 3);
-    const scope = { sessionId: session.id, turnId, traceparent: input.traceparent };
+    const scope = { sessionId: session.id, turnId, traceparent };
     const meter = meterFor(store, session, agent);
     const progress = { stepKey: `${session.incarnation} ${step}`, failures: writer.failures, billed };
+    const signals = { signal, windingDown: stopping.signal };
     const working = withinTurn(session.id, () =>
-      work({ agent, scope, meter, messages, signal, windingDown, stallTimeout, output, ...progress }),
+      work({ agent, scope, meter, messages, stallTimeout, output, ...signals, ...progress }),
     );
-    const result = await unlessAborted(signal, working);
-    await Promise.all([output.close(), flushed]);
+    const result = { ...(await unlessAborted(signal, working)), draft: randomUUID() };
+    await Promise.all([output.finish(result), flushed]);
     signal.throwIfAborted();
     return result;
   } catch (error) {
     await output.close();
     signal.throwIfAborted();
-    if (error instanceof StepClosed) throw error;
-    if (error instanceof StoreFailure) throw new RetryLater(error.code, error.message, STORE_RETRY_MS);
-    const verdict = judge(error, agent, writer);
-    const retryInMs = verdict instanceof RetryLater ? verdict.delayMs : undefined;
-    await store.failAttempt(attempt, verdict.message, retryInMs, output.bill.total);
-    if (verdict instanceof FinalFailure) verdict.usage = billed();
-    throw verdict;
+    if (error instanceof StepClosed || error instanceof OutOfStep) {
+      await persist(() => store.leaveAttempt(attempt));
+      throw error;
+    }
+    const failure = judge(error, agent, writer);
+    const verdict: Verdict =
+      failure instanceof RetryLater
+        ? { code: failure.code, message: failure.message, delayMs: failure.delayMs }
+        : { code: failure.code, message: failure.message, details: { usage: billed(), status: failure.status } };
+    await persist(() => store.failAttempt(attempt, verdict, output.bill.total));
+    throw failureOf(verdict);
   } finally {
     unwatch();
   }

@@ -1,11 +1,11 @@
 import { unlessLate } from '../core/abort.js';
-import { LonghaulError, messageOf, StoreFailure } from '../core/errors.js';
+import { LonghaulError, messageOf, OutOfStep, StoreFailure } from '../core/errors.js';
 import type { SessionRef } from '../core/journal.js';
 import { redact } from '../core/secrets.js';
 import type { ActivityInput } from '../core/steps.js';
 import type { ContextStore } from '../stores/context-store.js';
 import type { Store } from '../stores/store.js';
-import { requireAgent, type ActivityContext } from './context.js';
+import { applyJournal, requireAgent, type ActivityContext } from './context.js';
 
 /** After this, the turn ends without its context store, which catches up at the next step. */
 const MAX_ATTEMPTS = 8;
@@ -49,12 +49,12 @@ export async function updateContextStore(
   { session, journal }: ActivityInput<'updateContextStore'>,
   context: ActivityContext,
 ) {
-  await context.store.applyJournal(session, journal);
+  await applyJournal(context, session, journal);
   const { contextStore } = await requireAgent(context, session);
   try {
     if (contextStore) await deliverContext(context, session, contextStore);
   } catch (error) {
-    if (error instanceof StoreFailure) throw error;
+    if (error instanceof StoreFailure || error instanceof OutOfStep) throw error;
     if (context.attempt < MAX_ATTEMPTS) throw error;
     process.emitWarning(
       `The context store of session "${session.id}" is behind. ${redact(messageOf(error))}`,

@@ -3,12 +3,12 @@ import type { Telemetry } from '../client/telemetry.js';
 import type { Allowance } from '../core/budget.js';
 import type { CompactionConfig, ContextUsage } from '../core/compaction.js';
 import { LonghaulError, messageOf } from '../core/errors.js';
-import type { SessionRef } from '../core/journal.js';
+import type { Journal, SessionRef } from '../core/journal.js';
 import type { Json } from '../core/json.js';
 import type { Message } from '../core/messages.js';
 import type { PendingApproval } from '../core/protocol.js';
 import type { Provider, RequestOptions } from '../core/provider.js';
-import type { AgentFacts, StallReport } from '../core/steps.js';
+import type { AgentFacts, Receipt, StallReport, Verdict } from '../core/steps.js';
 import type { Stats } from '../core/usage.js';
 import type { ModelChoice, Prices } from '../providers/prices.js';
 import type { ContextStore } from '../stores/context-store.js';
@@ -17,6 +17,7 @@ import type { FileResolver } from '../tools/files.js';
 import type { ToolRegistry } from '../tools/registry.js';
 import type { Tool } from '../tools/tool.js';
 import type { ConversationCache } from './conversations.js';
+import type { Pace } from './pace.js';
 import { backoff } from './signals.js';
 import type { StallWatch } from './stall-watch.js';
 
@@ -71,6 +72,9 @@ export interface Services {
   store: Store;
   agents: AgentSource;
   conversations: ConversationCache;
+  pace: Pace;
+  /** Names this process's lease. */
+  process: string;
   /** Names this machine, for pinned tools. */
   machine: string;
   /** Temporal is the embedded server, which every account on the machine can reach. */
@@ -78,16 +82,27 @@ export interface Services {
   reportStall(sessionId: string, report: StallReport): Promise<unknown>;
   isSearchable(): Promise<boolean>;
   isRunning(sessionId: string): Promise<boolean>;
+  /** Has Temporal forget which worker has the session's workflow in memory. */
+  unstick(sessionId: string): void;
 }
 
 export interface ActivityContext extends Services {
   /** Temporal's count, which includes lost workers. */
   attempt: number;
-  /** Aborted when Temporal no longer wants this attempt's result. */
-  dropped: AbortSignal;
-  /** Aborted when the workflow lets the work in hand finish but wants no more, as after `stop`. */
-  windingDown: AbortSignal;
+  /** As far as the workflow and Temporal know, nothing has tried this work before. */
+  isFirstTry: boolean;
+  /** Aborted when this process stops, or the session's workflow has ended. */
+  abandoned: AbortSignal;
   stall: StallWatch;
+  /** Goes to the workflow with the result. */
+  receipt: Receipt;
+}
+
+/** How often an activity looks at work that another process is doing. */
+export const LOOK_AGAIN_MS = 100;
+
+export async function applyJournal(context: ActivityContext, session: SessionRef, journal: Journal): Promise<void> {
+  context.receipt.stored = await context.store.applyJournal(session, journal);
 }
 
 /** Ends an activity for good. The workflow reads the code and the message as the turn's failure. */
@@ -117,6 +132,11 @@ export class RetryLater extends Error {
     this.code = code;
     this.delayMs = Math.min(Math.max(1, Math.round(delayMs) || 1), MAX_DELAY_MS);
   }
+}
+
+export function failureOf({ code, message, delayMs, details }: Verdict): FinalFailure | RetryLater {
+  if (delayMs) return new RetryLater(code, message, delayMs);
+  return Object.assign(new FinalFailure(code, message, details?.status), { usage: details?.usage });
 }
 
 /** The step was cancelled, or a later attempt has it. */
@@ -155,5 +175,6 @@ export function signaturesOf({ registry }: HostedAgent, { isEmbedded }: Services
 
 export async function factsOf(agent: HostedAgent | undefined, services: Services): Promise<AgentFacts> {
   const signatures = agent && signaturesOf(agent, services);
-  return { ...agent?.facts, signatures, searchable: await services.isSearchable() };
+  const isSlow = agent && services.pace.isSlow('model', agent.model);
+  return { ...agent?.facts, signatures, isSlow, searchable: await services.isSearchable() };
 }

@@ -1,22 +1,25 @@
 import { LRUCache } from 'lru-cache';
-import type { SessionRef } from '../core/journal.js';
+import { sizeOf } from '../core/long-texts.js';
 import type { Message } from '../core/messages.js';
 import type { ConversationVersion } from '../core/protocol.js';
+import { tipAfter } from '../stores/archive.js';
 import type { Store } from '../stores/store.js';
 
 const MAX_CHARACTERS = 96 * 1024 * 1024;
 
+/** A conversation as the store has it now. */
+type Current = ConversationVersion & { tip?: string };
+
 interface Entry {
-  incarnation: string;
   epoch: number;
+  tip?: string;
   messages: Message[];
   size: number;
 }
 
-/**
- * Conversations that this worker has used lately, so that a step reads only what is new. An entry holds committed
- * messages only, and those never change within an incarnation and an epoch, so it can be behind but never wrong.
- */
+const EMPTY = { messages: [], size: 1 };
+
+/** Conversations that this worker has used lately, so that a step reads only what it has not seen. */
 export class ConversationCache {
   readonly #store: Store;
   readonly #entries = new LRUCache<string, Entry>({ maxSize: MAX_CHARACTERS, sizeCalculation: ({ size }) => size });
@@ -25,18 +28,26 @@ export class ConversationCache {
     this.#store = store;
   }
 
-  /** The store must have the journal that led to `version`. */
-  async read({ id, incarnation }: SessionRef, version: ConversationVersion): Promise<Message[]> {
-    const { epoch, length } = version;
+  /** `newest` are its last messages, if the caller has just written them. */
+  async read(id: string, current: Current, newest: Message[] = []): Promise<Message[]> {
+    const { epoch, length, tip } = current;
     const cached = this.#entries.get(id);
-    const known = cached?.incarnation === incarnation && cached.epoch === epoch ? cached : { messages: [], size: 1 };
-    if (known.messages.length >= length) return known.messages.slice(0, length);
-    const added = await this.#store.conversation(id, version, known.messages.length);
+    let known = cached?.epoch === epoch && cached.messages.length <= length ? cached : { ...EMPTY, tip: undefined };
+    const lacking = length - known.messages.length;
+    let added =
+      lacking <= newest.length
+        ? newest.slice(newest.length - lacking)
+        : await this.#store.conversation(id, current, known.messages.length);
+    // The session was deleted and begun again, or the store was restored.
+    if (known.messages.length && (!tip || added.reduce(tipAfter, known.tip) !== tip)) {
+      known = { ...EMPTY, tip: undefined };
+      added = await this.#store.conversation(id, current);
+    }
     const messages = [...known.messages, ...added.map(freeze)];
     if (messages.length !== length) throw new Error(`The store has lost part of session "${id}"`);
-    const size = added.reduce((total, message) => total + JSON.stringify(message).length, known.size);
+    const size = added.reduce((total, message) => total + sizeOf(message), known.size);
     // The newest conversation is kept whatever its size, or every step would read all of it again.
-    this.#entries.set(id, { incarnation, epoch, messages, size: Math.min(size, MAX_CHARACTERS) });
+    this.#entries.set(id, { epoch, tip, messages, size: Math.min(size, MAX_CHARACTERS) });
     return [...messages];
   }
 }

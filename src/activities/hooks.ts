@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { keepAlive } from '../client/keep-alive.js';
 import { describeOutcome } from '../client/results.js';
-import { messageOf } from '../core/errors.js';
+import { messageOf, OutOfStep } from '../core/errors.js';
 import type { ActivityInput } from '../core/steps.js';
-import { FinalFailure, requireAgent, RetryLater, type ActivityContext } from './context.js';
+import { applyJournal, FinalFailure, requireAgent, RetryLater, type ActivityContext } from './context.js';
 import { backoff } from './signals.js';
 
 /** With the backoff, about a day. */
@@ -16,13 +16,14 @@ export async function runHook(
   context: ActivityContext,
 ): Promise<void> {
   const { store, attempt } = context;
-  await store.applyJournal(session, journal);
+  await applyJournal(context, session, journal);
   const { hooks } = await requireAgent(context, session);
   const from = { sessionId: session.id, params: session.params };
   const hook = `The agent's ${notice.hook} hook`;
+  const [outcome] = notice.hook === 'onResult' ? await store.outcomes(session.id, [notice.id]) : [];
+  if (notice.hook === 'onResult' && !outcome) throw new OutOfStep();
   async function tell(): Promise<unknown> {
     if (notice.hook === 'onApproval') return hooks.onApproval?.({ ...notice.approval, ...from });
-    const [outcome] = await store.outcomes(session.id, [notice.id]);
     return hooks.onResult?.({ ...(await describeOutcome(store, session.id, outcome!)), id: notice.id, ...from });
   }
   try {

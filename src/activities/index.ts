@@ -1,12 +1,13 @@
 import { activeMetrics } from '../client/metrics.js';
-import { LonghaulError, messageOf } from '../core/errors.js';
+import { LonghaulError, messageOf, OutOfStep } from '../core/errors.js';
 import { redact } from '../core/secrets.js';
 import {
   activityKeyOf,
   type ActivityInput,
   type ActivityName,
   type ActivityOutput,
-  type FailureDetails,
+  type Receipt,
+  type Verdict,
 } from '../core/steps.js';
 import { oneLine } from '../core/text.js';
 import { admitSend, checkDecision } from './admission.js';
@@ -16,9 +17,10 @@ import { FinalFailure, RetryLater, StepClosed, type ActivityContext } from './co
 import { runHook } from './hooks.js';
 import { countResult, usesModel } from './measure.js';
 import { modelStep } from './model-step.js';
+import { compareWithStore, refillStore } from './reconciliation.js';
 import { interruptStep, openSession, saveSession, tallySubAgents } from './session.js';
 import { StallWatch } from './stall-watch.js';
-import { callTool, callToolLocally } from './tool-call.js';
+import { callTool } from './tool-call.js';
 
 type Activities = {
   [Name in ActivityName]: (input: ActivityInput<Name>, context: ActivityContext) => Promise<ActivityOutput<Name>>;
@@ -31,32 +33,26 @@ const activities: Activities = {
   modelStep,
   compactConversation,
   callTool,
-  callToolLocally,
   interruptStep,
   tallySubAgents,
   updateContextStore,
   runHook,
   saveSession,
+  compareWithStore,
+  refillStore,
 };
 
 export const ACTIVITY_NAMES = Object.keys(activities) as ActivityName[];
 
 /** Plain data, so that it can cross to the thread that talks to Temporal. No stack or cause, which could hold secrets. */
 export type ActivityEnding =
-  | { type: 'done'; value: unknown }
-  | {
-      type: 'closed' | 'failed';
-      code: string;
-      message: string;
-      final?: boolean;
-      delayMs?: number;
-      details?: FailureDetails;
-    };
+  | { type: 'done'; value: Receipt }
+  | ({ type: 'closed' | 'failed'; final?: boolean } & Verdict);
 
 export async function runActivity<Name extends ActivityName>(
   name: Name,
   input: ActivityInput<Name>,
-  given: Omit<ActivityContext, 'stall'>,
+  given: Omit<ActivityContext, 'stall' | 'receipt'>,
 ): Promise<ActivityEnding> {
   const { session } = input;
   const stall = new StallWatch({
@@ -66,7 +62,7 @@ export async function runActivity<Name extends ActivityName>(
     health: given.store.health,
     send: (report) => given.reportStall(session.id, report),
   });
-  const context = { ...given, stall };
+  const context = { ...given, stall, receipt: {} };
   const metrics = activeMetrics();
   const endMeasure = metrics?.startActivity(name);
   const ending = await endingOf(name, input, context);
@@ -78,15 +74,36 @@ export async function runActivity<Name extends ActivityName>(
   return ending;
 }
 
+const OTHER_STORE =
+  'The session is in another store than this worker has. Give every worker the same LONGHAUL_STORE. ' +
+  'If its store is gone for good, delete the session.';
+const OTHER_WORKER_MS = 100;
+
+/** An activity's own code sees whole texts, and Temporal sees references. */
+async function runOnWholeTexts<Name extends ActivityName>(
+  name: Name,
+  input: ActivityInput<Name>,
+  context: ActivityContext,
+): Promise<Receipt> {
+  const { store, receipt } = context;
+  const { id, store: storeId = store.id } = input.session;
+  if (storeId !== store.id)
+    throw new RetryLater('STORE_MISMATCH', OTHER_STORE, OTHER_WORKER_MS * Math.min(context.attempt, 50));
+  const output: object = (await activities[name](await store.expand(input), context)) ?? {};
+  const shrunk = 'draft' in output ? store.referTo(id, output) : await store.shrink(id, output);
+  return { ...shrunk, ...receipt };
+}
+
 async function endingOf<Name extends ActivityName>(
   name: Name,
   input: ActivityInput<Name>,
   context: ActivityContext,
 ): Promise<ActivityEnding> {
   try {
-    return { type: 'done', value: await activities[name](input, context) };
+    return { type: 'done', value: await runOnWholeTexts(name, input, context) };
   } catch (error) {
     const message = oneLine(redact(messageOf(error)), 2000);
+    if (error instanceof OutOfStep) return { type: 'failed', code: error.code, message, final: true };
     if (error instanceof StepClosed) return { type: 'closed', code: 'step_closed', message };
     if (error instanceof FinalFailure) {
       const { code, usage, status } = error;

@@ -11,7 +11,7 @@ export async function countResult(
   if (usesModel(name)) {
     const result = value as ModelResult | CompactResult;
     if ('usage' in result && result.usage) metrics.countTokens(result.usage);
-  } else if (value && (name === 'callTool' || name === 'callToolLocally')) {
+  } else if (name === 'callTool') {
     const { session, call } = input as CallInput;
     // A model can invent names, so only the agent's own become labels.
     const agent = await agents.find(session).catch(() => undefined);

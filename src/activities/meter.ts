@@ -3,6 +3,7 @@ import type { Stats } from '../core/usage.js';
 import { unpricedProblem, type ModelChoice } from '../providers/prices.js';
 import type { Store } from '../stores/store.js';
 import { FinalFailure, type HostedAgent } from './context.js';
+import { persist } from './persist.js';
 
 export interface Meter {
   /** Throws if a budget does not allow a request to this model. */
@@ -16,7 +17,7 @@ export function meterFor(store: Store, session: SessionRef, agent: HostedAgent):
   if (!agent.allowance && !session.parent && !agent.registry.local().some((tool) => 'subAgent' in tool)) return;
   return {
     async admit(choice) {
-      const { exhausted, hasDollarLimit, isOrphan } = await store.checkBudgets(session, agent.allowance);
+      const { exhausted, hasDollarLimit, isOrphan } = await persist(() => store.checkBudgets(session, agent.allowance));
       if (isOrphan) throw new FinalFailure('terminated', 'The turn that called this sub-agent has ended.');
       const unpriced = hasDollarLimit && unpricedProblem(choice, agent.prices);
       if (unpriced) throw new FinalFailure('unknown_price', unpriced);
@@ -24,6 +25,6 @@ export function meterFor(store: Store, session: SessionRef, agent: HostedAgent):
       const { name, limit } = exhausted;
       throw new FinalFailure('budget', `The budget of ${limit} ${name} is used up. Raise budget.${name} to carry on.`);
     },
-    charge: (usage, steps) => store.charge(session, usage, steps),
+    charge: (usage, steps) => persist(() => store.charge(session, usage, steps)),
   };
 }

@@ -47,14 +47,16 @@ export function modelStep(input: ModelInput, context: ActivityContext): Promise<
     const chance = compactionChance(input, attempt, messages);
     const patience = Math.min(FAILURES_BEFORE_COMPACTING_FOR_A_FALLBACK, (agent.maxAttempts ?? Infinity) - 1);
     try {
-      const generated = await withFallback(
-        agent.models,
-        ({ provider, model }) => generateWithRepairs(provider, { ...request, model }, attempt, chance),
-        {
-          onSwitch: (reason) => output.voidReply(reason, 0),
-          isLastResort: (error) => error instanceof NeedsCompaction && attempt.failures < patience,
-        },
-      );
+      const ask = () =>
+        withFallback(
+          agent.models,
+          ({ provider, model }) => generateWithRepairs(provider, { ...request, model }, attempt, chance),
+          {
+            onSwitch: (reason) => output.voidReply(reason, 0),
+            isLastResort: (error) => error instanceof NeedsCompaction && attempt.failures < patience,
+          },
+        );
+      const generated = await context.pace.measure('model', agent.model, ask);
       const reply = await describeReply(generated, input, { ...attempt, messages }, options, context);
       return { ...reply, usage: billed(), contextTokens: generated.usage.in, isVerified };
     } catch (error) {
@@ -121,7 +123,7 @@ async function describeReply(
 ): Promise<ModelReply> {
   const facts = await factsOf(agent, context);
   const planning = toolCallsOf(message).map((call, position) =>
-    planCall(call, callPartIds[position]!, agent, facts, input),
+    planCall(call, callPartIds[position]!, agent, facts, input, context),
   );
   const calls = await context.stall.whileWaitingFor("A tool's needsApproval function", Promise.all(planning));
   const endsWell = message.finishReason === 'end_turn' || message.finishReason === 'refusal';
@@ -151,6 +153,7 @@ async function planCall(
   agent: HostedAgent,
   { signatures }: AgentFacts,
   { session }: ModelInput,
+  { pace }: ActivityContext,
 ): Promise<CallPlan> {
   const tool = agent.registry.get(call.name);
   const plan = { partId, timeout: timeoutOf(tool) };
@@ -159,5 +162,13 @@ async function planCall(
   const approval = (await needsApproval(tool, call.parameters, session))
     ? { timeout: approvalTimeoutOf(tool), needsSignature: signatures === 'required' || undefined }
     : undefined;
-  return { ...plan, idempotent, local, pinned, approval, subAgent: tool.subAgent && true };
+  return {
+    ...plan,
+    idempotent,
+    local,
+    isSlow: pace.isSlow('tool', call.name),
+    pinned,
+    approval,
+    subAgent: tool.subAgent && true,
+  };
 }

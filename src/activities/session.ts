@@ -1,10 +1,26 @@
 import { seedFromContext } from '../client/seed.js';
 import { LonghaulError, StoreFailure } from '../core/errors.js';
 import { identityOf } from '../core/journal.js';
+import type { ConversationVersion } from '../core/protocol.js';
+import type { ConversationCopy } from '../core/reconciliation.js';
 import type { ActivityInput, ActivityOutput } from '../core/steps.js';
 import { addUsage, type Stats } from '../core/usage.js';
+import type { Store } from '../stores/store.js';
 import { askContextStore } from './context-delivery.js';
-import { factsOf, FinalFailure, findAgent, type ActivityContext, type HostedAgent, type Services } from './context.js';
+import {
+  applyJournal,
+  factsOf,
+  FinalFailure,
+  findAgent,
+  type ActivityContext,
+  type HostedAgent,
+  type Services,
+} from './context.js';
+
+/** The messages are added as the result reaches the workflow, so that Temporal's history does not hold them again. */
+export function copyOf(store: Store, session: string, { epoch, length }: ConversationVersion): ConversationCopy {
+  return { archived: length ? { store: store.id, session, epoch, length } : undefined, messages: [] };
+}
 
 export async function openSession(
   { session, startedAt, withoutAgent }: ActivityInput<'openSession'>,
@@ -32,15 +48,14 @@ export async function openSession(
   if (!hosted && !withoutAgent && !identity.agent && !stored.nextPosition)
     problem ??= 'The start argument names no "agent".';
   const { revived, epoch, usage, workedMs = 0, sealed: step, last } = stored;
-  const messages = await store.conversation(session.id, stored);
   return {
+    ...copyOf(store, session.id, stored),
     storeId: store.id,
     identity,
     revived,
     epoch,
     usage,
     step,
-    messages,
     workedMs,
     last,
     facts: await factsOf(hosted, context),
@@ -50,20 +65,26 @@ export async function openSession(
 
 export async function interruptStep(
   { journal, ...step }: ActivityInput<'interruptStep'>,
-  { store }: Services,
+  context: ActivityContext,
 ): Promise<ActivityOutput<'interruptStep'>> {
-  await store.applyJournal(step.session, journal);
-  return store.interruptStep(step);
+  await applyJournal(context, step.session, journal);
+  return context.store.interruptStep(step);
 }
 
-export function saveSession({ session, journal }: ActivityInput<'saveSession'>, { store }: Services): Promise<void> {
-  return store.applyJournal(session, journal);
+export function saveSession(
+  { session, journal }: ActivityInput<'saveSession'>,
+  context: ActivityContext,
+): Promise<void> {
+  return applyJournal(context, session, journal);
 }
 
-export function tallySubAgents({ ids }: ActivityInput<'tallySubAgents'>, { store }: Services): Promise<Stats[]> {
+export async function tallySubAgents(
+  { ids }: ActivityInput<'tallySubAgents'>,
+  { store }: Services,
+): Promise<ActivityOutput<'tallySubAgents'>> {
   async function tally(id: string): Promise<Stats> {
     const { billed, subAgents } = await store.interruptSubAgent(id);
     return (await Promise.all(subAgents.map(tally))).reduce((total, below) => addUsage(total, below), billed);
   }
-  return Promise.all(ids.map(tally));
+  return { spent: await Promise.all(ids.map(tally)) };
 }

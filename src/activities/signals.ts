@@ -1,10 +1,19 @@
 import type { StoredSession } from '../stores/sessions.js';
 import type { Store } from '../stores/store.js';
 
-/** Cancellation comes through the store, which is far quicker than waiting for Temporal's next heartbeat. */
+/** Work that is over by then saves itself the watch. */
+const WATCH_AFTER_MS = 20;
+
+/** A stop or a cancel comes through the store, which is far quicker than waiting for Temporal's next heartbeat. */
 export function watchSession(store: Store, id: string, check: (session?: StoredSession) => void): () => void {
   // A failed read is made up for by the next write, which the store refuses once the step is closed.
-  return store.watch('control', id, () => void store.session(id).then(check, () => {}));
+  const look = () => void store.session(id).then(check, () => {});
+  let unwatch = () => clearTimeout(timer);
+  const timer = setTimeout(() => {
+    unwatch = store.watch('control', id, look);
+    look();
+  }, WATCH_AFTER_MS);
+  return () => unwatch();
 }
 
 /**

@@ -1,14 +1,17 @@
+import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { withinTurn } from '../client/within-turn.js';
 import type { TurnEventBody } from '../core/events.js';
-import { errorResult } from '../core/messages.js';
-import type { CallInput, CallResult } from '../core/steps.js';
-import { requireAgent, RetryLater, StepClosed, type ActivityContext, type Services } from './context.js';
+import { isDraft } from '../core/journal.js';
+import { errorResult, toolCallsOf, type ToolCallPart } from '../core/messages.js';
+import type { CallInput, CallResult, ModelReply } from '../core/steps.js';
+import { recallDraft } from '../stores/drafts.js';
+import type { CallState } from '../stores/ledger.js';
+import { failureOf, LOOK_AGAIN_MS, requireAgent, StepClosed, type ActivityContext, type Services } from './context.js';
 import { meterFor } from './meter.js';
-import { runTool, type Verdict } from './tool-run.js';
+import { persist } from './persist.js';
+import { runTool, type RunEnding } from './tool-run.js';
 
-const LOCAL_LIMIT_MS = 1000;
-const WAIT_FOR_OTHER_PROCESS_MS = 100;
 /** An idempotent tool that takes this many workers with it is probably what kills them. */
 const MAX_LOST_RUNS = 10;
 
@@ -16,102 +19,96 @@ const UNKNOWN_OUTCOME =
   'The process running this call was lost. The call may or may not have taken effect, and was not run again. ' +
   'Check before you repeat it.';
 
-/** A second attempt in this process joins the first, whatever Temporal believes became of it. */
-const inFlight = new Map<string, Promise<CallResult>>();
+const NEVER_RUN: CallState = { type: 'free', runs: 0, failures: 0 };
 
-export const keyOf = ({ session, step, position }: CallInput): string => `${session.incarnation}-${step}-${position}`;
-
+/** The ledger, not Temporal, knows whether a call has run. */
 export function callTool(input: CallInput, context: ActivityContext): Promise<CallResult> {
-  const key = keyOf(input);
-  let call = inFlight.get(key);
-  if (!call)
-    inFlight.set(
-      key,
-      (call = withinTurn(input.session.id, () => resolveCall(input, context)).finally(() => inFlight.delete(key))),
-    );
-  return call;
-}
-
-/** A local activity holds up its whole workflow, so a slow call is left running for an ordinary activity to join. */
-export async function callToolLocally(input: CallInput, context: ActivityContext): Promise<CallResult | null> {
-  if (!(await context.agents.find(input.session))) return null;
-  return new Promise((resolve) => {
-    const timer = setTimeout(resolve, LOCAL_LIMIT_MS, null);
-    void callTool(input, context)
-      .then(resolve, () => resolve(null))
-      .finally(() => clearTimeout(timer));
+  const { store, process, abandoned } = context;
+  const inspect = () => store.inspectCall(input, process);
+  return withinTurn(input.session.id, async () => {
+    let hasWaited = false;
+    // A first try saves itself the look, since a claim is refused if the call has run.
+    for (let state = context.isFirstTry ? NEVER_RUN : await inspect(); ; state = await inspect()) {
+      if (state.type === 'finished') return state.result;
+      if (abandoned.aborted) throw new StepClosed();
+      if (state.type === 'running') {
+        hasWaited = true;
+        await sleep(LOOK_AGAIN_MS);
+        continue;
+      }
+      // Temporal has yet to hear of this failure, and to wait as it asks.
+      if (state.verdict && (context.attempt === 1 || hasWaited)) throw failureOf(state.verdict);
+      const result = await resolveCall(input, state, context);
+      if (result) return result;
+    }
   });
 }
 
-/** The ledger, not Temporal, knows whether a call has run. */
-async function resolveCall(input: CallInput, context: ActivityContext): Promise<CallResult> {
-  const { store } = context;
-  for (;;) {
-    const state = await store.inspectCall(input);
-    if (state.type === 'sealed') throw new StepClosed();
-    if (state.type === 'finished') return state.result;
-    if (state.type === 'running') {
-      await sleep(WAIT_FOR_OTHER_PROCESS_MS);
-      continue;
-    }
-    const agent = await requireAgent(context, input.session);
-    const tool = await agent.findTool(input.call.name);
-    const mayRepeat = tool?.idempotent && input.plan.idempotent && state.runs - state.failures < MAX_LOST_RUNS;
-    const verdict: Verdict | undefined =
-      state.type === 'lost' && !mayRepeat
-        ? { runs: state.runs, usage: state.usage, error: { type: 'outcome_unknown', message: UNKNOWN_OUTCOME } }
-        : await runTool(
-            tool,
-            { agent, input, key: keyOf(input), runs: state.runs, failures: state.failures, usage: state.usage },
-            context,
-          );
-    const result = verdict && (await record(input, verdict, context));
-    const { usage } = result ?? {};
-    if (usage) await persist(async () => meterFor(store, input.session, agent)?.charge(usage, 0));
-    if (result) return result;
-  }
-}
-
 /** Returns nothing if another process got there first. */
-async function record(input: CallInput, verdict: Verdict, { store }: Services): Promise<CallResult | undefined> {
-  if ('retryInMs' in verdict) {
-    if (!(await persist(() => store.releaseCall(input, verdict.runs)))) return;
-    throw new RetryLater(
-      'tool_retry',
-      `The tool "${input.call.name}" failed: ${verdict.error.message}`,
-      verdict.retryInMs,
-    );
-  }
-  const [called, events] = describe(input, verdict);
-  return (await persist(() => store.recordCall(input, verdict.runs, called, events))) ? called : undefined;
+async function resolveCall(
+  input: CallInput,
+  { type, runs, failures, usage }: Extract<CallState, { runs: number }>,
+  context: ActivityContext,
+): Promise<CallResult | undefined> {
+  const { session, step, position, plan } = input;
+  const [agent, call] = await Promise.all([requireAgent(context, session), readCall(input, context)]);
+  const tool = await agent.findTool(call.name);
+  const mayRepeat = tool?.idempotent && plan.idempotent && runs - failures < MAX_LOST_RUNS;
+  const key = `${session.incarnation}-${step}-${position}`;
+  const ending: RunEnding | undefined =
+    type === 'lost' && !mayRepeat
+      ? { runs, usage, error: { type: 'outcome_unknown', message: UNKNOWN_OUTCOME } }
+      : await context.pace.measure('tool', call.name, () =>
+          runTool(tool, { agent, input, call, key, runs, failures, usage }, context),
+        );
+  const result = ending && (await record(input, call, ending, context));
+  const spent = result?.usage;
+  if (spent) await meterFor(context.store, session, agent)?.charge(spent, 0);
+  return result;
 }
 
-function describe({ call, plan: { partId } }: CallInput, verdict: Verdict): [CallResult, TurnEventBody[]] {
-  const { usage, fatal } = verdict;
-  if ('deferred' in verdict) {
-    const unfinished = { type: 'outcome_unknown', message: 'The session was ended before this call had finished.' };
-    return [{ result: errorResult(call, unfinished), deferred: verdict.deferred }, []];
+async function readCall(
+  { session, call, position, editedInput }: CallInput,
+  { store }: Services,
+): Promise<ToolCallPart> {
+  const readReply = async (id: string) => (recallDraft(id) ?? (await store.draft(session.id, id))) as ModelReply;
+  const written = isDraft(call) ? toolCallsOf((await readReply(call.draft)).message)[position]! : call;
+  return { ...written, parameters: editedInput ?? written.parameters };
+}
+
+async function record(
+  input: CallInput,
+  call: ToolCallPart,
+  ending: RunEnding,
+  { store, process }: Services,
+): Promise<CallResult | undefined> {
+  const { runs, usage } = ending;
+  if ('retryInMs' in ending) {
+    const message = `The tool "${call.name}" failed: ${ending.error.message}`;
+    const verdict = { code: 'tool_retry', message, delayMs: ending.retryInMs };
+    if (await persist(() => store.releaseCall(input, { process, number: runs }, verdict, usage)))
+      throw failureOf(verdict);
+    return;
   }
-  if ('error' in verdict)
+  const [described, events] = describe(call, input.plan.partId, ending);
+  const result = { ...described, draft: randomUUID() };
+  return (await persist(() => store.recordCall(input, runs, result, events))) ? result : undefined;
+}
+
+function describe(call: ToolCallPart, partId: string, ending: RunEnding): [CallResult, TurnEventBody[]] {
+  const { usage, fatal } = ending;
+  if ('deferred' in ending) {
+    const unfinished = { type: 'outcome_unknown', message: 'The session was ended before this call had finished.' };
+    return [{ result: errorResult(call, unfinished), deferred: ending.deferred }, []];
+  }
+  if ('error' in ending)
     return [
-      { result: errorResult(call, verdict.error), usage, fatal },
-      [{ type: 'action:error', partId, error: verdict.error }],
+      { result: errorResult(call, ending.error), usage, fatal },
+      [{ type: 'action:error', partId, error: ending.error }],
     ];
-  const { content } = verdict;
+  const { content } = ending;
   return [
     { result: { id: call.id, name: call.name, content }, usage },
     [{ type: 'action:complete', partId, result: { type: 'success', content } }],
   ];
-}
-
-/** What a tool did exists only in this process until it is written, so an outage of the store is waited out. */
-async function persist<T>(write: () => Promise<T>): Promise<T> {
-  for (let delay = 50; ; delay = Math.min(delay * 2, 1000)) {
-    try {
-      return await write();
-    } catch (error) {
-      if ((error as { code?: string }).code === 'SESSION_NOT_IN_STORE') throw error;
-    }
-    await sleep(delay, undefined, { ref: false });
-  }
 }

@@ -1,24 +1,27 @@
+import { randomUUID } from 'node:crypto';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { unlessAborted } from '../core/abort.js';
 import { messageOf, RetryableToolError, ToolFatalError } from '../core/errors.js';
 import type { TurnEventBody } from '../core/events.js';
 import type { MaybePromise } from '../core/json.js';
 import { LIMITS } from '../core/limits.js';
-import type { ToolError, UserContent } from '../core/messages.js';
+import type { ToolCallPart, ToolError, UserContent } from '../core/messages.js';
 import type { Failure } from '../core/protocol.js';
 import type { CallInput, Deferred } from '../core/steps.js';
 import { addUsage, isStats, type Stats } from '../core/usage.js';
 import { startTimer } from '../platform/timers.js';
-import { isSealed, LEASE_MS } from '../stores/ledger.js';
+import { isSealed } from '../stores/ledger.js';
 import { checkInput, needsApproval, type Checked } from '../tools/input.js';
 import { cleanNote, toContent, toolError } from '../tools/results.js';
 import { Deferral, runningCall, timeoutOf, type Tool, type ToolContext } from '../tools/tool.js';
 import { StepClosed, type ActivityContext, type HostedAgent } from './context.js';
 import { EventWriter } from './event-writer.js';
+import { persist } from './persist.js';
 import { backoff, watchSession } from './signals.js';
 import { culprits } from './stray-errors.js';
 
 const DEFAULT_MAX_ATTEMPTS = 5;
+const HEALTHY_AFTER_MS = 1000;
 
 type Ended =
   | { content: UserContent }
@@ -27,11 +30,12 @@ type Ended =
   | { error: ToolError; retryInMs: number };
 
 /** How a call ended, and how many runs the ledger must show for that to count. */
-export type Verdict = Ended & { runs: number; usage?: Stats; fatal?: Failure };
+export type RunEnding = Ended & { runs: number; usage?: Stats; fatal?: Failure };
 
 export interface Run {
   agent: HostedAgent;
   input: CallInput;
+  call: ToolCallPart;
   key: string;
   runs: number;
   failures: number;
@@ -54,22 +58,21 @@ export async function runTool(
   tool: Tool | undefined,
   run: Run,
   context: ActivityContext,
-): Promise<Verdict | undefined> {
-  const { input, runs } = run;
-  const { call, session } = input;
+): Promise<RunEnding | undefined> {
+  const { input, call, runs } = run;
+  const { session } = input;
   if (!tool) return { runs, ...toolError('unknown_tool', `There is no tool named "${call.name}".`) };
   if (call.unparsedArguments !== undefined) {
     const problem = `The arguments are not a JSON object, nested at most ${LIMITS.nesting} deep`;
     return { runs, ...toolError('invalid_input', `${problem}: ${call.unparsedArguments}`) };
   }
-  const { store, dropped } = context;
+  const { store, abandoned } = context;
   const controller = new AbortController();
   const close = () => controller.abort(new StepClosed());
   const unwatch = watchSession(store, session.id, (stored) => isSealed(stored, input) && close());
-  // Temporal also drops an attempt whose heartbeats it missed. That is no reason to abort a side effect half way.
-  dropped.addEventListener('abort', async () => (await context.isRunning(session.id).catch(() => true)) || close());
+  abandoned.addEventListener('abort', close);
   if (!slots.has(tool)) slots.set(tool, pLimit(tool.concurrency ?? Infinity));
-  return new Promise<Verdict | undefined>((resolve, reject) => {
+  return new Promise<RunEnding | undefined>((resolve, reject) => {
     void slots.get(tool)!(async () => {
       const started: Promise<unknown>[] = [];
       await claimAndExecute(tool, run, { controller, started }, context).then(resolve, reject);
@@ -83,15 +86,16 @@ async function claimAndExecute(
   tool: Tool,
   run: Run,
   { controller, started }: { controller: AbortController; started: Promise<unknown>[] },
-  { store, stall }: ActivityContext,
-): Promise<Verdict | undefined> {
-  const { agent, input, runs } = run;
-  const { session, turnId, traceparent, plan, call } = input;
+  { store, stall, process }: ActivityContext,
+): Promise<RunEnding | undefined> {
+  const { agent, input, call, runs } = run;
+  const { session, turnId, traceparent, plan } = input;
   const { signal } = controller;
   const attempt = runs + 1;
-  // Progress is only for display, and a lease that lapses for a moment costs nothing while Temporal hears from us.
-  const renew = (events: TurnEventBody[]) => store.renewCall(input, attempt, events, usage).then(ignore, ignore);
-  const progress = new EventWriter(renew, ignore);
+  const claim = { process, number: attempt };
+  // Progress is only for display, so a write that fails is not made again.
+  const report = (events: TurnEventBody[]) => store.reportProgress(input, claim, events, usage).then(ignore, ignore);
+  const progress = new EventWriter(report, ignore);
   let { usage } = run;
   const context: ToolContext = {
     signal,
@@ -128,25 +132,18 @@ async function claimAndExecute(
     return work().finally(stopTimer);
   };
 
-  const checked = await withinTimeout(() => inCall(() => checkCall(tool, input, context))).catch((error: unknown) => {
+  const checked = await withinTimeout(() => inCall(() => checkCall(tool, run, context))).catch((error: unknown) => {
     if (error instanceof StepClosed) throw error;
     return toolError('denied', `The call was not run, because its checks did not finish. ${messageOf(error)}`);
   });
   if ('error' in checked) return { runs, ...checked, usage };
-  if (!(await store.claimCall(input, attempt, checked.parameters))) return;
+  const claimId = randomUUID();
+  if (!(await persist(() => store.claimCall(input, claim, checked.parameters, claimId)))) return;
   // If power loss took the claim, the tool would run again.
-  if (!tool.idempotent) {
-    await store.flush().catch(async (error: unknown) => {
-      await store.releaseCall(input, attempt);
-      throw error;
-    });
-  }
+  if (!tool.idempotent) await persist(store.flush);
 
-  const lease = setInterval(() => {
-    // A run that fails at once, as those before it did, is no sign that the trouble has passed.
-    if (!store.health.trouble) stall.clear();
-    void renew([]);
-  }, LEASE_MS / 3);
+  // A run that fails at once, as those before it did, is no sign that the trouble has passed.
+  const recovery = setInterval(() => store.health.trouble || stall.clear(), HEALTHY_AFTER_MS);
   try {
     const scope = { sessionId: session.id, turnId, traceparent };
     const returned = await withinTimeout(() =>
@@ -159,12 +156,16 @@ async function claimAndExecute(
     if (signal.reason instanceof StepClosed) throw signal.reason;
     return { runs: attempt, ...judge(signal.aborted ? signal.reason : error, tool, run), usage };
   } finally {
-    clearInterval(lease);
+    clearInterval(recovery);
     await progress.close();
   }
 }
 
-async function checkCall(tool: Tool, { call, approval, session }: CallInput, context: ToolContext): Promise<Checked> {
+async function checkCall(
+  tool: Tool,
+  { call, input: { approval, session } }: Run,
+  context: ToolContext,
+): Promise<Checked> {
   const checked = await checkInput(tool, call.parameters, context);
   // The tool may have changed since the call was planned.
   if ('error' in checked || approval || !(await needsApproval(tool, call.parameters, session))) return checked;

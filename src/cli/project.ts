@@ -56,12 +56,18 @@ export async function isPolled(queue: string): Promise<boolean> {
 export const projectBackend = lazily(async (): Promise<Backend> => {
   const runtime = await projectRuntime();
   const { settings, store } = runtime;
-  const standBy = lazily(async () => {
-    if (!(await isPolled(storeQueueOf(settings.taskQueue)))) return runtime.temporal();
-    const timer = setTimeout(() => runtime.temporal().catch(() => {}), STAND_BY_MS).unref();
+  const standIn = (queue: string) => runtime.temporal().then(() => runtime.runWorkflowsOf(queue));
+  async function standBy(queue: string): Promise<void> {
+    if (!(await isPolled(storeQueueOf(queue)))) return standIn(queue);
+    const timer = setTimeout(() => standIn(queue).catch(() => {}), STAND_BY_MS).unref();
     beforeExit(async () => clearTimeout(timer));
-  });
-  return { settings, store, temporal: () => standBy().then(() => runtime.temporalWithoutWorkers()) };
+  }
+  const standingBy = new Map<string, Promise<void>>();
+  function runWorkflowsOf(queue: string): Promise<void> {
+    if (!standingBy.has(queue)) standingBy.set(queue, standBy(queue));
+    return standingBy.get(queue)!;
+  }
+  return { settings, store, temporal: () => runtime.temporalWithoutWorkers(), runWorkflowsOf };
 });
 
 export const projectClient = async () => new LonghaulClient(await projectBackend());

@@ -14,6 +14,8 @@ export interface Backend {
   readonly settings: Settings;
   store(): Promise<Store>;
   temporal(): Promise<Client>;
+  /** Told where a session's workflow runs, by a backend that runs workflows itself. */
+  runWorkflowsOf?(taskQueue: string): Promise<void>;
 }
 
 /** The options that the client's connection and the worker's have in common. */
@@ -83,7 +85,7 @@ export async function connectTemporal(options: ConnectionOptions, namespace: str
   return new Client({
     connection,
     namespace,
-    dataConverter: createDataConverter(store, store.keyring),
+    dataConverter: createDataConverter(store, store.keyring, [store.id]),
     workflow: { queryRejectCondition: 'NOT_OPEN' },
   });
 }

@@ -1,4 +1,5 @@
 import type { Client } from '@temporalio/client';
+import type { LonghaulError } from '../core/errors.js';
 import { WORKFLOW_TYPE } from '../core/protocol.js';
 import type { Backend } from './connection.js';
 import { WorkflowLink } from './workflow-link.js';
@@ -8,7 +9,11 @@ const GRPC_NOT_FOUND = 5;
 /** Erases a session and its sub-agents from Temporal and the store. The store goes last, so a failure can be retried. */
 export async function eraseSession(backend: Backend, id: string): Promise<void> {
   const [store, client] = await Promise.all([backend.store(), backend.temporal()]);
-  const running = await new WorkflowLink(backend, id).describe();
+  // A session whose store is gone can be ended in no other way.
+  const running = await new WorkflowLink(backend, id).describe().catch((error: LonghaulError) => {
+    if (error.code !== 'STORE_MISMATCH') throw error;
+    return true;
+  });
   if (running) await client.workflow.getHandle(id).terminate('Deleted').catch(unless('WorkflowNotFoundError'));
   for (const child of await store.listSessions({ parent: id, limit: Infinity }))
     await eraseSession(backend, child.sessionId);

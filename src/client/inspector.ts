@@ -1,5 +1,5 @@
 import { LonghaulError } from '../core/errors.js';
-import type { Stall } from '../core/protocol.js';
+import { configuredQueueOf, type Stall } from '../core/protocol.js';
 import { SENDING_MS } from '../stores/expectations.js';
 import { isAtRest, listedStateOf, type StoredSession } from '../stores/sessions.js';
 import type { Backend } from './connection.js';
@@ -59,7 +59,7 @@ export class Inspector {
   async stallOf(workflow: RunningWorkflow, session: StoredSession | undefined): Promise<Stall | undefined> {
     const { taskStrandedAt, activityStrandedAt, taskFailingAt, storeFailedAt } = workflow;
     const strandedAt = taskStrandedAt ?? activityStrandedAt;
-    if (strandedAt) return stallSince(strandedAt, noWorkerReason(session, workflow.taskQueue));
+    if (strandedAt) return stallSince(strandedAt, noWorkerReason(session, configuredQueueOf(workflow.taskQueue)));
     if (taskFailingAt)
       return stallSince(taskFailingAt, "Workers fail to run the session's workflow. Its history in Temporal says why.");
     if (storeFailedAt)

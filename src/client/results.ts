@@ -96,6 +96,14 @@ export async function describeOutcome(
   return { ok: false, error, stopReason, turn, usage } as DescribedOutcome;
 }
 
+/** A send ends in the same way whether the client or the workflow finds the queue full. Any other error is thrown on. */
+export function resultIfQueueFull(cause: unknown): AgentErrorResult {
+  if (!(cause instanceof LonghaulError && cause.code === 'QUEUE_FULL')) throw cause;
+  const [code, { message }] = ['queue_full', cause];
+  const error = { kind: 'model' as const, code, message, error: { type: code, message } };
+  return { ok: false, error, turn: undefined, usage: noUsage() };
+}
+
 /** Throws if the operation was aborted. */
 export function unlessCancelled<T>(described: DescribedOutcome, reason?: unknown): AgentResult<T> | AgentErrorResult {
   const { error, turn, usage } = described;

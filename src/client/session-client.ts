@@ -20,6 +20,7 @@ import { Operations, type Listeners, type Submit } from './operations.js';
 import {
   AgentAbortError,
   describeOutcome,
+  resultIfQueueFull,
   type AgentHandle,
   type DescribedOutcome,
   type RetryHandle,
@@ -71,7 +72,10 @@ export class SessionClient {
     };
     const handle = this.#handle({ id, fingerprint, timeout: request.timeout }, noteReplay, options.signal);
     const schema = message instanceof Instruct ? message.schema : undefined;
-    const final = handle.final.then((result) => applySchema(replayed ? { ...result, replayed } : result, schema));
+    const final = handle.final.then(
+      (result) => applySchema(replayed ? { ...result, replayed } : result, schema),
+      resultIfQueueFull,
+    );
     final.catch(() => {});
     return { ...handle, final };
   }
@@ -143,7 +147,7 @@ export class SessionClient {
       const host = await this.#submitter.attach(store);
       // Asked first, or a turn could finish between the two and be missed.
       const { pending = [] } = (await this.#link.query<OperationList>('operations')) ?? {};
-      if (host) await this.#link.signalWithStart('attach', { host }, {});
+      if (host) await this.#link.signalWithStart('attach', { host }, {}, { isInline: true });
       return pending
         .filter(({ type }) => type === 'send')
         .map(({ id, fingerprint }) => this.#handle({ id, fingerprint }, async () => true));

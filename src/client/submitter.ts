@@ -2,6 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { unlessLate } from '../core/abort.js';
 import { LonghaulError, StoreFailure } from '../core/errors.js';
 import { fingerprint } from '../core/json.js';
+import { LIMITS } from '../core/limits.js';
+import { sizeOf } from '../core/long-texts.js';
 import { textOf } from '../core/messages.js';
 import { isRetriedWhenRepeated, NOTHING_TO_RETRY } from '../core/outcomes.js';
 import { ownerProblem, type Owner } from '../core/owner.js';
@@ -74,7 +76,8 @@ export class Submitter {
 
       const guarded = this.#owner.host && guardedPartsOf(send);
       const argument = {
-        ...send,
+        ...(await store.shrink(sessionId, send)),
+        fingerprint: print,
         traceparent,
         generatedId: !request.id,
         isRetry,
@@ -84,8 +87,9 @@ export class Submitter {
         owner: stored?.nextPosition ? undefined : this.#expectedOwner,
       };
       // A steer must not take a running turn away from the process that has it.
-      const joinsTurn =
-        name === 'steer' && stored && !isAtRest(stored.state) && (await this.#link.signal(name, argument));
+      const mayJoinTurn = name === 'steer' && stored && !isAtRest(stored.state);
+      if (mayJoinTurn) await this.#admit(store, stored, argument);
+      const joinsTurn = mayJoinTurn && (await this.#link.signal(name, argument));
       if (!joinsTurn) await this.#giveWork(store, stored, name, argument);
       if (isRetry) await store.reopenOutcome(sessionId, id, earlier.revision ?? 0);
       return { id, offset: active?.from ?? stored?.nextOffset ?? 0, ...replayed };
@@ -136,9 +140,10 @@ export class Submitter {
     const host = await this.attach(store);
     await this.#link.checkOnce();
     if (stored && !stored.nextPosition && stored.last?.error?.code === 'refused') await this.#letRefusedStartEnd();
-    if (!stored?.nextPosition || isAtRest(stored.state)) await this.#expectWork(store, stored);
+    await this.#admit(store, stored, argument);
+    const isInline = !!host || (!!stored?.nextPosition && !stored.agent);
     const at = argument.timeout && Date.now();
-    await this.#link.signalWithStart(name, { ...argument, host, at }, { agent, params }, about);
+    await this.#link.signalWithStart(name, { ...argument, host, at }, { agent, params }, { about, isInline });
   }
 
   /** Its workflow is about to close, and would give this work the same refusal, whichever agent it names. */
@@ -147,16 +152,24 @@ export class Submitter {
     if (running) await unlessLate(CLOSING_MS, 'Still running.', this.#link.ended(running.runId)).catch(() => {});
   }
 
-  /** So that the session is listed, and is this owner's, even while no worker is up. */
-  async #expectWork(store: Store, stored: StoredSession | undefined): Promise<void> {
+  /** So that the session is listed, is this owner's, and takes no more than it can hold, even while no worker is up. */
+  async #admit(store: Store, stored: StoredSession | undefined, argument: object): Promise<void> {
     // An earlier sender may have died before its signal, or had its workflow terminated.
     if (stored && !stored.nextPosition && ownerProblem(this.#expectedOwner, stored))
       await new Inspector(this.#backend).inspect(stored);
-    const problem = await store.expectWork(this.#link.sessionId, this.#expectedOwner).catch((error: unknown) => {
-      // Temporal can keep the work until the store has room, and the workflow checks the owner too.
-      if (!(error instanceof StoreFailure)) throw error;
-    });
-    if (problem) throw this.#notOurs(problem);
+    const { sessionId } = this.#link;
+    const expect = () =>
+      store.expectWork(sessionId, this.#expectedOwner, sizeOf(argument)).catch((error: unknown) => {
+        // Temporal can keep the work until the store has room, and the workflow checks the owner too.
+        if (!(error instanceof StoreFailure)) throw error;
+      });
+    let refusal = await expect();
+    // What filled it may have gone with a workflow that was terminated.
+    if (refusal?.isFull && !(await this.#link.describe())) refusal = await store.forgetQueue(sessionId).then(expect);
+    if (!refusal) return;
+    if (!refusal.isFull) throw this.#notOurs(refusal.ownerProblem);
+    const limit = `${LIMITS.queuedOperations} operations, or ${LIMITS.unreadSends} characters that no worker has read`;
+    throw new LonghaulError('QUEUE_FULL', `The queue of session "${sessionId}" is full. It holds at most ${limit}.`);
   }
 
   async #readOwn(store: Store): Promise<StoredSession | undefined> {

@@ -1,7 +1,6 @@
-import { hostname } from 'node:os';
 import { WORKFLOW_TYPE, type OperationList } from '../core/protocol.js';
 import type { Backend } from './connection.js';
-import { isRunning } from './server-process.js';
+import { hasExited } from './store-check.js';
 import { WorkflowLink } from './workflow-link.js';
 
 const ACTIVITY_TASKS = 2;
@@ -17,9 +16,8 @@ export async function hasWorker(backend: Backend, name = backend.settings.taskQu
     taskQueueType: ACTIVITY_TASKS,
   });
   return pollers.some(({ identity, lastAccessTime }) => {
-    const [, pid, host] = /^(\d+)@(\S+)/.exec(identity ?? '') ?? [];
     const isRecent = Date.now() / 1000 - Number(lastAccessTime?.seconds) < LAST_POLL_SECONDS;
-    return isRecent && (host !== hostname() || isRunning(Number(pid)));
+    return isRecent && !hasExited(identity ?? '');
   });
 }
 

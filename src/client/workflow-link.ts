@@ -1,6 +1,6 @@
 import type { Client } from '@temporalio/client';
 import { LonghaulError, messageOf, StoreFailure } from '../core/errors.js';
-import { STORE_MEMO, WORKFLOW_TYPE, type StartRequest } from '../core/protocol.js';
+import { inlineQueueOf, STORE_MEMO, WORKFLOW_TYPE, type StartRequest } from '../core/protocol.js';
 import { escapeMarkdown, oneLine } from '../core/text.js';
 import { backlogOf, type Backlog } from './backlog.js';
 import { tracked, type Backend } from './connection.js';
@@ -66,6 +66,7 @@ export class WorkflowLink {
         `Session "${this.sessionId}" is running with a different store. ${fix}`,
       );
     }
+    await this.#backend.runWorkflowsOf?.(taskQueue);
     this.#checked = true;
     return { isRunning: true, runId, firstRunId, taskQueue, ...backlogOf(raw) };
   }
@@ -87,12 +88,21 @@ export class WorkflowLink {
     if (!this.#checked) await this.describe();
   }
 
-  async signalWithStart(name: string, argument: object, start: StartRequest, about = ''): Promise<void> {
+  async signalWithStart(
+    name: string,
+    argument: object,
+    start: StartRequest,
+    { about = '', isInline = false } = {},
+  ): Promise<void> {
     await this.checkOnce();
+    const { id: storeId } = await this.#backend.store();
+    const taskQueue = isInline ? inlineQueueOf(this.#backend.settings.taskQueue) : this.#backend.settings.taskQueue;
+    await this.#backend.runWorkflowsOf?.(taskQueue);
     await this.#call((client) =>
       client.workflow.signalWithStart(WORKFLOW_TYPE, {
         workflowId: this.sessionId,
-        taskQueue: this.#backend.settings.taskQueue,
+        taskQueue,
+        memo: { [STORE_MEMO]: storeId },
         // A worker that dies inside a workflow task holds the session up for this long.
         workflowTaskTimeout: '3s',
         staticSummary: escapeMarkdown(oneLine(about, 120)) || undefined,

@@ -40,6 +40,15 @@ export class StoreFailure extends LonghaulError {
   }
 }
 
+/** The store is not where the workflow takes it to be, so the two must be reconciled before anything else is done. */
+export class OutOfStep extends LonghaulError {
+  static readonly code = 'out_of_step';
+
+  constructor() {
+    super(OutOfStep.code, 'The store and the workflow disagree about this session, and are being reconciled.');
+  }
+}
+
 export const RETRYABLE_CODES = [
   'rate_limit',
   'overloaded',

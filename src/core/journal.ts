@@ -1,7 +1,17 @@
+import type { CompactionTrigger } from './compaction.js';
 import type { TurnEventBody } from './events.js';
-import type { Json } from './json.js';
-import type { Message, UserMessage } from './messages.js';
-import type { OutcomeRecord, PendingApproval, SendRequest, SessionStateName, Stall } from './protocol.js';
+import { fingerprint, type Json } from './json.js';
+import type { Message, ToolMessage, ToolResult, UserMessage } from './messages.js';
+import type {
+  ConversationVersion,
+  Failure,
+  OutcomeRecord,
+  PendingApproval,
+  SendRequest,
+  SessionStateName,
+  Stall,
+  StopReason,
+} from './protocol.js';
 import type { Stats } from './usage.js';
 
 /** Whose session it is. This is fixed at the start, and outlives any one workflow. */
@@ -37,6 +47,8 @@ export function identityOf({
 export interface SessionRef extends SessionIdentity {
   id: string;
   incarnation: string;
+  /** The id of the store that holds it, once that is known. */
+  store?: string;
 }
 
 /** A compacted conversation: new messages, and the indexes of those kept from the one before. */
@@ -57,6 +69,16 @@ export function applyReplacement(messages: readonly Message[], items: Replacemen
   return items.map((item) => (typeof item === 'number' ? messages[item]! : item));
 }
 
+/** Stands for a reply or a result that the store has already. */
+export interface Draft {
+  draft: string;
+}
+
+export const isDraft = (value: object): value is Draft => 'draft' in value;
+
+/** A message of a step. What the workflow made itself, or the store lacks, is there whole. */
+export type StepMessage = Message | Draft | (Omit<ToolMessage, 'content'> & { content: (ToolResult | Draft)[] });
+
 /** Something that the workflow has committed, for the store to record. */
 export type JournalEntry =
   /** A retry has no message. It keeps the id, and the spending, of the turn that it carries on. */
@@ -70,7 +92,7 @@ export type JournalEntry =
       isRetry?: boolean;
     }
   /** Ends a step: nothing more may be written for it. */
-  | { type: 'step'; step: number; messages: Message[] }
+  | { type: 'step'; step: number; messages: StepMessage[] }
   | { type: 'steer'; message: UserMessage }
   | { type: 'replace'; items: Replacement }
   | { type: 'events'; events: TurnEventBody[] }
@@ -90,6 +112,54 @@ export interface OutcomeEntry extends OutcomeRecord {
   request?: KeptRequest;
 }
 
+export type Ending = { stopReason?: StopReason } & ({ response: Json } | { error: Failure });
+
+/** How far the active turn has come. */
+export interface TurnProgress {
+  stepsTaken: number;
+  workedMs: number;
+  usage: Stats;
+  compaction?: CompactionTrigger;
+  /** The compactions already tried for the next step, and what came of the last one on overflow. */
+  compacted: CompactionTrigger[];
+  trial?: Trial & { partId: string };
+  refusedTokens?: number;
+  isSummaryRefused?: boolean;
+  ending?: Ending;
+  /** In a journal: the step whose reply these figures count, though it is not committed. */
+  repliedStep?: number;
+  /** In a journal: the send is not known to come from a process that can read the store. */
+  isUnverified?: boolean;
+}
+
+/**
+ * A place in a session's journal. A workflow task that is lost and repeated can give other entries the same numbers,
+ * and the mark tells those apart. Release 0.1.0 made none.
+ */
+export interface Position {
+  seq: number;
+  mark?: string;
+}
+
+export const marksDiffer = (one?: string, other?: string): boolean => !!one && !!other && one !== other;
+
+/** It must come out the same in a replay, so it rests on what kind of thing happened, and not on content or times. */
+export function markAfter(before: string | undefined, entry: JournalEntry): string {
+  const gist =
+    (entry.type === 'turn' && entry.turnId) ||
+    (entry.type === 'step' && [
+      entry.step,
+      entry.messages.map((message) => (isDraft(message) ? message.draft : message.role)),
+    ]) ||
+    (entry.type === 'steer' && entry.message.id) ||
+    (entry.type === 'events' && entry.events.map(({ type }) => type)) ||
+    (entry.type === 'outcome' && [entry.id, entry.outcome.error?.code, entry.outcome.stopReason]);
+  return fingerprint(JSON.stringify([before, entry.type, gist]));
+}
+
+/** Where the store stood once it had taken a journal. */
+export type StorePosition = Position & ConversationVersion;
+
 /**
  * The entries that the store may not have yet. They ride whichever activity runs next, again and again until one
  * succeeds, and the store applies each once, by number.
@@ -97,7 +167,12 @@ export interface OutcomeEntry extends OutcomeRecord {
 export interface Journal {
   /** The number of the last entry. Numbers start at 1 in each incarnation. */
   seq: number;
-  entries: JournalEntry[];
+  entries: (JournalEntry & { mark?: string })[];
+  /** The mark of the entry before those. */
+  markBefore?: string;
+  progress?: TurnProgress;
+  /** The active turn is to make no further request. */
+  isStopping?: boolean;
   state: SessionStateName;
   pendingApprovals: PendingApproval[];
   queued?: number;

@@ -13,14 +13,17 @@ export function canonicalJson(value: unknown): string {
   );
 }
 
+// In the workflow's sandbox, each read of a global is slow.
+const { imul } = Math;
+
 /** A short digest that tells accidental differences apart. Not cryptographic: the workflow sandbox has no crypto. */
 export function fingerprint(value: unknown): string {
   const text = canonicalJson(value);
   let low = 0x811c9dc5;
   let high = text.length;
   for (let i = 0; i < text.length; i++) {
-    low = Math.imul(low ^ text.charCodeAt(i), 0x01000193);
-    high = Math.imul(high ^ low, 0x85ebca6b) ^ (high >>> 13);
+    low = imul(low ^ text.charCodeAt(i), 0x01000193);
+    high = imul(high ^ low, 0x85ebca6b) ^ (high >>> 13);
   }
   return `${(high >>> 0).toString(36)}-${(low >>> 0).toString(36)}`;
 }

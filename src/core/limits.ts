@@ -12,6 +12,10 @@ export const LIMITS = {
   params: 16 * 1024,
   nesting: 100,
   queuedOperations: 1000,
+  /** Of the signals that no worker has read. Temporal ends a workflow whose history reaches 50 MB. */
+  unreadSends: 8 * MB,
+  /** Of the inputs of a session's pending approvals, in a list of sessions. */
+  listedApprovals: 16 * 1024,
   callsPerReply: 256,
   callsInFlight: 32,
   subAgentDepth: 5,

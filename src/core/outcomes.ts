@@ -62,6 +62,7 @@ const WORDED_FOR_ANYONE = [
   'queue_full',
   'refused',
   'terminated',
+  'history_lost',
   'invalid_output',
   'tool_fatal',
   'cancelled',

@@ -11,6 +11,15 @@ export const PROBE_WORKFLOW_TYPE = 'storeCheck';
 /** The queue of activities that need only the store, so that they run when a session's own host is gone. */
 export const storeQueueOf = (taskQueue: string): string => `${taskQueue}.store`;
 
+const INLINE_SUFFIX = '.inline';
+
+/** The queue of inline agents' workflows, which keeps the programs that run them away from the fleet's. */
+export const inlineQueueOf = (taskQueue: string): string => taskQueue + INLINE_SUFFIX;
+
+/** The task queue in the settings, from the one that a workflow runs on. */
+export const configuredQueueOf = (workflowQueue: string): string =>
+  workflowQueue.endsWith(INLINE_SUFFIX) ? workflowQueue.slice(0, -INLINE_SUFFIX.length) : workflowQueue;
+
 /** The queue of the tools that are pinned to one machine. */
 export const machineQueueOf = (taskQueue: string, machine: string): string => `${taskQueue}.machine.${machine}`;
 
@@ -25,7 +34,10 @@ export const DEFINED_AGENT = '(definition)';
 /** The memo field that names the store which holds a session. */
 export const STORE_MEMO = 'longhaulStore';
 
-/** Payload metadata that keeps an answer out of the store, for callers who have none. */
+/**
+ * Payload metadata that keeps a value in Temporal, whatever its size. If it says `answer`, the value is for a caller
+ * who has no store, and gets its long texts back too.
+ */
 export const INLINE_MARK = 'longhaul-inline';
 
 /** The global by which a worker tells the workflow sandbox that payloads are encrypted. */

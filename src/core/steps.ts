@@ -1,9 +1,20 @@
 import type { CompactionTrigger } from './compaction.js';
-import type { Journal, KeptRequest, Replacement, SessionIdentity, SessionRef, Trial } from './journal.js';
+import type {
+  Draft,
+  Journal,
+  KeptRequest,
+  Replacement,
+  SessionIdentity,
+  SessionRef,
+  StorePosition,
+  Trial,
+} from './journal.js';
 import type { Json, JsonSchema } from './json.js';
-import type { AssistantMessage, AssistantPart, Message, ToolCallPart, ToolResult } from './messages.js';
+import type { TextReference } from './long-texts.js';
+import type { AssistantMessage, AssistantPart, ToolCallPart, ToolResult } from './messages.js';
 import type { ConversationVersion, Decision, Failure, LastTurn, OutcomeRecord, PendingApproval } from './protocol.js';
 import type { RequestOptions } from './provider.js';
+import type { Comparison, ComparisonInput, ConversationCopy, Refilled, RefillInput } from './reconciliation.js';
 import type { GuardedParts } from './requests.js';
 import type { Stats } from './usage.js';
 
@@ -21,6 +32,9 @@ export interface AgentFacts {
   /** `required` of every send, steer and approval; or only `checked`, for the sake of sub-agents that require them. */
   signatures?: 'required' | 'checked';
   timeBudget?: { ms: number; per: 'send' | 'session' };
+  closeAfterIdleMs?: number;
+  /** Its model took too long last time for a local activity. */
+  isSlow?: boolean;
 }
 
 /** Something for a hook to hear of. */
@@ -28,7 +42,7 @@ export type HookNotice =
   | { hook: 'onResult'; id: string }
   | { hook: 'onApproval'; id: string; approval: PendingApproval };
 
-export interface Opened {
+export interface Opened extends ConversationCopy {
   storeId: string;
   identity: SessionIdentity;
   facts: AgentFacts;
@@ -38,7 +52,6 @@ export interface Opened {
   problem?: string;
   /** Whether the store holds outcomes from an earlier workflow. */
   revived: boolean;
-  messages: Message[];
   epoch: number;
   step: number;
   usage: Stats;
@@ -54,8 +67,6 @@ export interface StepInput {
 }
 
 export interface StreamInput extends StepInput {
-  /** Grows each time the workflow schedules the step, so that a later attempt always outranks an earlier one. */
-  dispatch: number;
   journal: Journal;
   conversation: ConversationVersion;
 }
@@ -83,12 +94,14 @@ export interface CallPlan {
   timeout: number;
   idempotent?: boolean;
   local?: boolean;
+  /** The tool took too long last time for a local activity. */
+  isSlow?: boolean;
   pinned?: boolean;
   subAgent?: boolean;
   approval?: { timeout?: number; needsSignature?: true };
 }
 
-export interface ModelReply {
+export interface ModelReply extends Partial<Draft> {
   type: 'reply';
   message: AssistantMessage;
   /** What the step was billed, failed attempts included. */
@@ -132,10 +145,13 @@ export type CompactResult =
 
 export interface CallInput extends StepInput {
   position: number;
-  call: ToolCallPart;
+  /** The reply that holds the call, or the call itself if the store lacks that. */
+  call: (Draft & { name: string }) | ToolCallPart;
   plan: CallPlan;
   /** Set once a person has approved the call. */
   approval?: { reason?: string; edited: boolean };
+  /** What the approver put in the place of the model's input. */
+  editedInput?: Record<string, unknown>;
 }
 
 export interface Delegation {
@@ -148,7 +164,7 @@ export interface Delegation {
 /** Work that outlasts any worker, and so is the workflow's to do. */
 export type Deferred = Delegation | { type: 'sleep'; ms: number };
 
-export interface CallResult {
+export interface CallResult extends Partial<Draft> {
   result: ToolResult;
   /** With this, `result` holds only if the session is ended before the work is done. */
   deferred?: Deferred;
@@ -166,8 +182,28 @@ export interface Remains {
   billed?: { model: Stats; calls: Stats };
 }
 
-/** The Temporal UI shows only the type of a local activity, so `callToolLocally` runs under this and the tool's name. */
-export const LOCAL_CALL_PREFIX = 'localTool • ';
+/** The second argument of a local activity. Its type is only its label, since that is all that the Temporal UI shows. */
+export interface LocalRequest {
+  name: ActivityName;
+  /** Where it would run as an ordinary activity. A process that does not poll that queue leaves it alone. */
+  taskQueue: string;
+}
+
+/** The second argument of an ordinary activity that was tried as a local one first. */
+export interface Handover {
+  /** The workflow ran in a process that could not run the activity. */
+  wasElsewhere?: boolean;
+}
+
+/** What the engine adds to an activity's result. */
+export interface Receipt {
+  /** For one that carried a journal. */
+  stored?: StorePosition;
+  /** For a local one: how long it held up the workflow. */
+  heldMs?: number;
+  /** Set in the place of a result, by a local one that an ordinary activity must take over. */
+  handover?: Handover;
+}
 
 export interface AdmissionInput {
   session: SessionRef;
@@ -177,6 +213,8 @@ export interface AdmissionInput {
   schema?: JsonSchema;
   /** The request, if its signature is to be checked. */
   unverified?: KeptRequest;
+  /** The send's long texts, which the store must have. */
+  texts?: TextReference[];
   /** For a retry, which needs the store to have the outcome before it. */
   journal?: Journal;
 }
@@ -203,6 +241,15 @@ export interface FailureDetails {
   status?: number;
 }
 
+/** How an attempt failed. It is stored for the activity that must tell Temporal, which may be another one. */
+export interface Verdict {
+  code: string;
+  message: string;
+  /** Absent if the failure is final. */
+  delayMs?: number;
+  details?: FailureDetails;
+}
+
 /** What a worker tells the workflow of an activity that cannot go on. With no reason, it goes on again. */
 export interface StallReport {
   activity: string;
@@ -218,14 +265,14 @@ export interface SessionActivities {
   modelStep(input: ModelInput): ModelResult;
   compactConversation(input: CompactInput): CompactResult;
   callTool(input: CallInput): CallResult;
-  /** Returns `null` to ask for an ordinary activity instead. */
-  callToolLocally(input: CallInput): CallResult | null;
   interruptStep(input: StepInput & { journal: Journal; streaming: boolean }): Remains;
   /** For sub-agents that have not ended in time: stops their streams, and gives what each one's tree has cost. */
-  tallySubAgents(input: { session: SessionRef; ids: string[] }): Stats[];
+  tallySubAgents(input: { session: SessionRef; ids: string[] }): { spent: Stats[] };
   updateContextStore(input: { session: SessionRef; journal: Journal }): void;
   runHook(input: { session: SessionRef; journal: Journal; notice: HookNotice }): void;
   saveSession(input: { session: SessionRef; journal: Journal }): void;
+  compareWithStore(input: ComparisonInput): Comparison;
+  refillStore(input: RefillInput): Refilled;
 }
 
 export type ActivityName = keyof SessionActivities;
@@ -233,7 +280,7 @@ export type ActivityInput<Name extends ActivityName> = Parameters<SessionActivit
 export type ActivityOutput<Name extends ActivityName> = ReturnType<SessionActivities[Name]>;
 
 /** Tells apart the activities that one session can have under way at a time. */
-export function activityKeyOf(name: ActivityName, input: ActivityInput<ActivityName>): string {
+export function activityKeyOf(name: ActivityName, input: object): string {
   const { step, position, notice, withoutAgent } = input as Partial<
     CallInput & ActivityInput<'runHook'> & ActivityInput<'openSession'>
   >;

@@ -111,9 +111,11 @@ export class Transcript {
       case 'action:child-event':
         return this.#update(event, 'action', (part) => this.#childrenOf(part).#reduce(event.event));
       case 'approval:requested':
-        return this.#update(event, 'action', ({ detail }) =>
-          (detail.approvals ??= []).push(structuredClone(event.approval)),
-        );
+        return this.#update(event, 'action', ({ detail }) => {
+          // It is announced again if the workflow is reset.
+          const others = detail.approvals?.filter(({ id }) => id !== event.approval.id) ?? [];
+          detail.approvals = [...others, structuredClone(event.approval)];
+        });
       case 'approval:resolved':
         return this.#update(
           event,

@@ -46,6 +46,8 @@ export interface AgentConfig extends RequestOptions, AgentHooks {
   compaction?: CompactionConfig | false;
   /** Lets sends from other processes carry files by URL or reference, or `providerOptions`. */
   allowRemote?: { files?: boolean; providerOptions?: boolean };
+  /** How long the session's workflow stays open with nothing to do. The default is 7 days. The next send revives it. */
+  closeAfterIdle?: Duration;
   runtime?: RuntimeOptions;
 }
 
@@ -69,6 +71,7 @@ const OPTION_NAMES: (keyof AgentConfig)[] = [
   'contextWindow',
   'compaction',
   'allowRemote',
+  'closeAfterIdle',
   'runtime',
   'onResult',
   'onApproval',

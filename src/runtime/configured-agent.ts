@@ -79,6 +79,8 @@ export class ConfiguredAgent implements HostedAgent {
       model: config.model,
       listeners: listeners.length ? listeners : undefined,
       timeBudget,
+      closeAfterIdleMs:
+        config.closeAfterIdle === undefined ? undefined : toMilliseconds(config.closeAfterIdle, '"closeAfterIdle"'),
     };
     this.allowance = config.budget && { ...amounts, per };
     this.#share = share;

@@ -1,5 +1,5 @@
-// The Temporal workers run on this thread, and hand each activity to the main one. So heartbeats go on while a tool
-// blocks the event loop, a program's own Temporal runtime is left alone, and idle pollers do not keep it alive.
+// The Temporal workers run on this thread, and hand each activity to the main one. So Temporal hears from a process
+// whose tool blocks the event loop, a program's own Temporal runtime is left alone, and idle pollers do not keep it alive.
 import { readFileSync } from 'node:fs';
 import { parentPort } from 'node:worker_threads';
 import { ApplicationFailure, CancelledFailure, Context } from '@temporalio/activity';
@@ -7,17 +7,21 @@ import { DefaultLogger, NativeConnection, Runtime, Worker, type WorkerOptions } 
 import { createBirpc } from 'birpc';
 import type { ConnectionOptions } from '../client/connection.js';
 import { createDataConverter } from '../client/data-converter.js';
+import { unlessLate } from '../core/abort.js';
 import { messageOf } from '../core/errors.js';
 import { ENCRYPTION_FLAG } from '../core/protocol.js';
-import { LOCAL_CALL_PREFIX, type ActivityName } from '../core/steps.js';
+import type { ActivityName, Handover, LocalRequest, Receipt } from '../core/steps.js';
 import { Keyring } from '../stores/encryption.js';
-import type { EngineOptions, MainThread } from './engine.js';
+import type { EngineOptions, Input, MainThread, Queue } from './engine.js';
 import { LeanWorker } from './lean-worker.js';
 
 const MAX_CONCURRENT_ACTIVITIES = 2000;
 /** A task that finds no poller waiting costs the server a further write. The SDK's 10 are too few for a burst. */
 const BUSY_POLLERS = 32;
-const WAIT_FOR_CANCELLATION_MS = 3000;
+const SPARE_POLLERS = 2;
+const HEARTBEAT_THROTTLE_MS = 250;
+const ASKS_FOR_CANCELLATION = 4;
+const MAX_LOCAL_MS = 1000;
 
 const debug = !!process.env.LONGHAUL_DEBUG;
 Runtime.install({
@@ -28,27 +32,29 @@ Runtime.install({
 
 const workflowCode = readFileSync(new URL('../workflow-bundle.js', import.meta.url), 'utf8');
 let nextTask = 0;
-let running: { connection: NativeConnection; workers: Worker[]; ended: Promise<unknown> } | undefined;
+let running: { connection: NativeConnection; create(queue: Queue): Promise<Worker> } | undefined;
+const workers = new Map<Worker, Promise<unknown>>();
+/** The queues whose activities this process takes. A worker that is stopping begins no local activity either. */
+const activityQueues = new Set<string>();
 
-async function relay(name: ActivityName, input: unknown): Promise<unknown> {
+async function relay(name: ActivityName, input: Input, handover?: Handover): Promise<unknown> {
   const context = Context.current();
   const { attempt, heartbeatTimeoutMs } = context.info;
   const task = nextTask++;
-  const heartbeat = heartbeatTimeoutMs ? setInterval(context.heartbeat, heartbeatTimeoutMs / 4) : undefined;
-  // A cancellation request only ends retries: `stop` lets a stream finish, and `cancel` arrives through the store.
+  const heartbeat = heartbeatTimeoutMs ? setInterval(context.heartbeat, heartbeatTimeoutMs / 2) : undefined;
+  // A cancellation request only ends retries. `stop` and `cancel` reach the work itself through the store.
   const dropped = new Promise<never>((_resolve, reject) => {
     context.cancelled.catch((failure: unknown) => {
-      if (context.cancellationDetails?.cancelRequested) return void main.windDownActivity(task);
+      if (context.cancellationDetails?.cancelRequested) return;
       void main.dropActivity(task);
       reject(failure);
     });
   });
   try {
-    const ending = await Promise.race([main.runActivity(task, name, input, attempt), dropped]);
+    const ending = await Promise.race([main.runActivity(task, name, input, attempt, handover), dropped]);
     if (ending.type === 'done') return ending.value;
     if (ending.type === 'closed') {
-      // Waiting for the request makes the Temporal UI show a cancellation instead of a failure.
-      await context.sleep(WAIT_FOR_CANCELLATION_MS);
+      await awaitCancellation(context);
       throw new CancelledFailure(ending.message);
     }
     const { code: type, message, final: nonRetryable, delayMs: nextRetryDelay } = ending;
@@ -59,6 +65,20 @@ async function relay(name: ActivityName, input: unknown): Promise<unknown> {
   } finally {
     clearInterval(heartbeat);
   }
+}
+
+/** So that the Temporal UI shows a cancellation instead of a failure. The request comes in a heartbeat's answer. */
+async function awaitCancellation(context: Context): Promise<void> {
+  for (let asked = 0; asked < ASKS_FOR_CANCELLATION; asked++) {
+    context.heartbeat();
+    await context.sleep(HEARTBEAT_THROTTLE_MS);
+  }
+}
+
+async function relayLocally(input: Input, { name, taskQueue }: LocalRequest): Promise<Receipt> {
+  if (!activityQueues.has(taskQueue)) return { handover: { wasElsewhere: true } };
+  const blocked = 'The main thread is blocked.';
+  return unlessLate(MAX_LOCAL_MS, blocked, main.runLocalActivity(name, input)).catch(() => ({ handover: {} }));
 }
 
 function connect(options: ConnectionOptions): Promise<NativeConnection> {
@@ -89,58 +109,55 @@ const engine = {
       namespace,
       identity,
       shutdownGraceTime: drainMs,
-      dataConverter: createDataConverter(
-        {
-          putBlob: (...args) => main.putBlob(...args),
-          getBlob: (...args) => main.getBlob(...args),
-        },
-        keyring,
-        // The memo and the store check, by which a process learns that it has the wrong store.
-        [storeId, identity],
-      ),
+      // The memo and the store check stay readable, since by them a process learns that it has the wrong store.
+      dataConverter: createDataConverter(main, keyring, [storeId, identity]),
       activities: {
-        ...Object.fromEntries(activityNames.map((name) => [name, (input: unknown) => relay(name, input)])),
+        ...Object.fromEntries(activityNames.map((name) => [name, relay.bind(undefined, name)])),
         identifyWorker: async () => identity,
-        async default(input: unknown) {
-          const { activityType } = Context.current().info;
-          if (activityType.startsWith(LOCAL_CALL_PREFIX)) return relay('callToolLocally', input);
-          throw new Error(`Longhaul has no activity "${activityType}"`);
-        },
+        // A local activity's type is only its label.
+        default: relayLocally,
       },
       maxConcurrentActivityTaskExecutions: MAX_CONCURRENT_ACTIVITIES,
-      maxHeartbeatThrottleInterval: '500ms',
+      maxHeartbeatThrottleInterval: HEARTBEAT_THROTTLE_MS,
       stickyQueueScheduleToStartTimeout: '1s',
     };
-    const workers = await Promise.all(
-      queues.map(({ name, workflows, activities, busy }) =>
-        (debug || guarded ? Worker : LeanWorker).create({
-          ...shared,
-          taskQueue: name,
-          enableNonLocalActivities: activities,
-          ...(busy && { maxConcurrentActivityTaskPolls: BUSY_POLLERS }),
-          ...(workflows && {
-            workflowBundle,
-            maxConcurrentWorkflowTaskPolls: BUSY_POLLERS,
-            maxConcurrentWorkflowTaskExecutions: 2 * BUSY_POLLERS,
-          }),
+    const create = ({ name, workflows, activities, busy }: Queue) =>
+      (debug || guarded ? Worker : LeanWorker).create({
+        ...shared,
+        taskQueue: name,
+        enableNonLocalActivities: activities,
+        ...(busy && { maxConcurrentActivityTaskPolls: BUSY_POLLERS }),
+        ...(workflows && {
+          workflowBundle,
+          maxConcurrentWorkflowTaskPolls: busy ? BUSY_POLLERS : SPARE_POLLERS,
+          maxConcurrentWorkflowTaskExecutions: 2 * BUSY_POLLERS,
+          maxConcurrentLocalActivityExecutions: MAX_CONCURRENT_ACTIVITIES,
         }),
-      ),
-    );
-    const ended = Promise.allSettled(
-      workers.map((worker) => worker.run().catch((error) => main.fail(messageOf(error)))),
-    );
-    running = { connection, workers, ended };
+      });
+    running = { connection, create };
+    await engine.poll(queues);
+  },
+
+  async poll(queues: Queue[]): Promise<void> {
+    const created = await Promise.all(queues.map((queue) => running!.create(queue)));
+    for (const { name, activities } of queues) if (activities) activityQueues.add(name);
+    for (const worker of created)
+      workers.set(
+        worker,
+        worker.run().catch((error) => main.fail(messageOf(error))),
+      );
   },
 
   ping(): void {},
 
   stopPolling(): void {
-    for (const worker of running?.workers ?? []) if (worker.getState() === 'RUNNING') worker.shutdown();
+    activityQueues.clear();
+    for (const worker of workers.keys()) if (worker.getState() === 'RUNNING') worker.shutdown();
   },
 
   async stop(): Promise<void> {
     engine.stopPolling();
-    await running?.ended;
+    await Promise.allSettled(workers.values());
     await running?.connection.close();
   },
 };

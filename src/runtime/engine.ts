@@ -1,15 +1,22 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import { createBirpc, type BirpcReturn } from 'birpc';
-import type { Services } from '../activities/context.js';
-import { ACTIVITY_NAMES, runActivity, type ActivityEnding } from '../activities/index.js';
+import { ACTIVITY_NAMES, type ActivityEnding } from '../activities/index.js';
+import type { Run, Runs } from '../activities/runs.js';
 import type { ConnectionOptions } from '../client/connection.js';
-import type { BlobStore } from '../client/data-converter.js';
-import { keepAlive } from '../client/keep-alive.js';
+import type { PayloadStore } from '../client/data-converter.js';
 import { unlessLate } from '../core/abort.js';
 import { messageOf } from '../core/errors.js';
-import type { ActivityInput, ActivityName } from '../core/steps.js';
+import type { ActivityInput, ActivityName, Handover, Receipt } from '../core/steps.js';
 import type { EngineThread } from './engine-thread.js';
+
+export interface Queue {
+  name: string;
+  workflows: boolean;
+  activities: boolean;
+  /** It carries the work of this process's own agents, and so gets more pollers. */
+  busy?: boolean;
+}
 
 export interface EngineOptions {
   connection: ConnectionOptions;
@@ -19,17 +26,24 @@ export interface EngineOptions {
   encryptionKey?: string;
   /** How long running activities may go on once the workers are told to stop. */
   drainMs: number;
-  /** A `busy` queue carries the steps of this process's agents. */
-  queues: { name: string; workflows: boolean; activities: boolean; busy?: boolean }[];
+  queues: Queue[];
   activityNames: ActivityName[];
   /** Pays for the SDK's watchdog, which fails a workflow that loops instead of letting it hold up the others. */
   guarded: boolean;
 }
 
-export interface MainThread extends BlobStore {
-  runActivity(task: number, name: ActivityName, input: unknown, attempt: number): Promise<ActivityEnding>;
+export type Input = ActivityInput<ActivityName>;
+
+export interface MainThread extends PayloadStore {
+  runActivity(
+    task: number,
+    name: ActivityName,
+    input: Input,
+    attempt: number,
+    handover?: Handover,
+  ): Promise<ActivityEnding>;
+  runLocalActivity(name: ActivityName, input: Input): Promise<Receipt>;
   dropActivity(task: number): void;
-  windDownActivity(task: number): void;
   fail(reason: string): void;
 }
 
@@ -48,8 +62,9 @@ const briefly = (call: Promise<void>) => unlessLate(STOP_TIMEOUT_MS, 'No answer.
 export class Engine {
   readonly #thread: Worker;
   readonly #rpc: BirpcReturn<EngineThread, MainThread>;
-  readonly #tasks = new Map<number, { dropped: AbortController; windingDown: AbortController }>();
-  #services!: Services;
+  readonly #tasks = new Map<number, Run>();
+  #store!: PayloadStore;
+  #runs!: Runs;
   #drainMs = 0;
   #pings?: NodeJS.Timeout;
   #onFailure?: (reason: string) => void;
@@ -58,11 +73,17 @@ export class Engine {
     // The program's own flags, such as a loader or --input-type, are not meant for this thread.
     this.#thread = new Worker(new URL('engine-thread.js', import.meta.url), { execArgv: [] });
     const main: MainThread = {
-      runActivity: (task, name, input, attempt) => keepAlive(() => this.#run(task, name, input, attempt)),
-      dropActivity: (task) => this.#tasks.get(task)?.dropped.abort(),
-      windDownActivity: (task) => this.#tasks.get(task)?.windingDown.abort(),
-      putBlob: (...args) => this.#services.store.putBlob(...args),
-      getBlob: (...args) => this.#services.store.getBlob(...args),
+      runActivity: (task, ...activity) => {
+        const run = this.#runs.ordinary(...activity);
+        this.#tasks.set(task, run);
+        return run.ending.finally(() => this.#tasks.delete(task));
+      },
+      runLocalActivity: (name, input) => this.#runs.local(name, input),
+      dropActivity: (task) => this.#tasks.get(task)?.drop(),
+      putBlob: (...args) => this.#store.putBlob(...args),
+      getBlob: (...args) => this.#store.getBlob(...args),
+      expandAnswer: (answer) => this.#store.expandAnswer(answer),
+      conversationCopy: (archived) => this.#store.conversationCopy(archived),
       fail: (reason) => this.#onFailure?.(reason),
     };
     this.#rpc = createBirpc<EngineThread, MainThread>(main, {
@@ -79,14 +100,20 @@ export class Engine {
 
   async start(
     options: Omit<EngineOptions, 'activityNames' | 'guarded'>,
-    services: Services,
+    { store, runs }: { store: PayloadStore; runs: Runs },
     onFailure: (reason: string) => void,
   ) {
-    this.#services = services;
+    this.#store = store;
+    this.#runs = runs;
     this.#drainMs = options.drainMs;
     await this.#rpc.start({ ...options, activityNames: ACTIVITY_NAMES, guarded: hasHung });
     this.#onFailure = onFailure;
     this.#watchForHang();
+  }
+
+  /** Polls further queues from now on. */
+  poll(queues: Queue[]): Promise<void> {
+    return this.#rpc.poll(queues);
   }
 
   /** Takes no more work, and waits for the activities that are running, if the workers were started to. */
@@ -95,7 +122,7 @@ export class Engine {
     if (!this.#drainMs) return;
     const deadline = Date.now() + this.#drainMs;
     await briefly(this.#rpc.stopPolling());
-    while (this.#tasks.size && Date.now() < deadline) await sleep(DRAIN_POLL_MS);
+    while (!this.#runs.isIdle && Date.now() < deadline) await sleep(DRAIN_POLL_MS);
   }
 
   async stop(): Promise<void> {
@@ -103,7 +130,6 @@ export class Engine {
     clearInterval(this.#pings);
     await briefly(this.#rpc.stop());
     await this.#thread.terminate();
-    for (const { dropped } of this.#tasks.values()) dropped.abort();
   }
 
   #watchForHang(): void {
@@ -114,14 +140,5 @@ export class Engine {
       hasHung = true;
       this.#onFailure?.(`its thread has not answered for ${(MAX_UNANSWERED_PINGS * PING_MS) / 1000} s`);
     }, PING_MS).unref();
-  }
-
-  async #run(task: number, name: ActivityName, input: unknown, attempt: number): Promise<ActivityEnding> {
-    const [dropped, windingDown] = [new AbortController(), new AbortController()];
-    this.#tasks.set(task, { dropped, windingDown });
-    const context = { ...this.#services, attempt, dropped: dropped.signal, windingDown: windingDown.signal };
-    const ending = await runActivity(name, input as ActivityInput<ActivityName>, context);
-    this.#tasks.delete(task);
-    return ending;
   }
 }

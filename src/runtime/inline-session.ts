@@ -44,8 +44,7 @@ export class InlineSession implements LocalHost, InlineHost {
     const refreshed = this.#refreshes.then(async () => {
       const stored = await store.session(id);
       const { conversations } = await this.#runtime.services();
-      const incarnation = stored?.incarnation ?? `seed ${stored?.seed}`;
-      this.messages = stored ? await conversations.read({ id, incarnation }, stored) : [];
+      this.messages = stored ? await conversations.read(id, stored) : [];
     });
     this.#refreshes = refreshed.catch(() => {});
     return refreshed;

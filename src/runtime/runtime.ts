@@ -3,6 +3,8 @@ import { hostname } from 'node:os';
 import type { Client } from '@temporalio/client';
 import { FinalFailure, type Services } from '../activities/context.js';
 import { ConversationCache } from '../activities/conversations.js';
+import { Pace } from '../activities/pace.js';
+import { Runs } from '../activities/runs.js';
 import {
   clusterOptions,
   connectTemporal,
@@ -17,12 +19,14 @@ import { hasSearchAttributes } from '../client/search-attributes.js';
 import { readSettings, type RuntimeOptions, type Settings } from '../client/settings.js';
 import { checkSharedStore, workerIdentity } from '../client/store-check.js';
 import { WorkflowLink } from '../client/workflow-link.js';
+import { unlessLate } from '../core/abort.js';
 import { LonghaulError } from '../core/errors.js';
 import type { SessionRef } from '../core/journal.js';
-import { machineQueueOf, storeQueueOf } from '../core/protocol.js';
+import { inlineQueueOf, machineQueueOf, storeQueueOf } from '../core/protocol.js';
 import type { ConfiguredAgent } from './configured-agent.js';
-import { Engine } from './engine.js';
+import { Engine, type Queue } from './engine.js';
 import { InlineHosts } from './inline-hosts.js';
+import { Lease } from './lease.js';
 import type { NamedAgents } from './named-agents.js';
 import { joinServer, type ServerLease } from './server/index.js';
 
@@ -30,6 +34,7 @@ const RESTART_DELAY_MS = 1000;
 /** Whatever asked a worker to stop will kill it when it has waited long enough. */
 const DRAIN_MS = 60 * 60 * 1000;
 const ASK_AGAIN_MS = 60_000;
+const END_LEASE_MS = 1000;
 const DAY_SECONDS = 86_400;
 
 const runtimes = new Map<string, Runtime>();
@@ -51,6 +56,8 @@ export class Runtime implements Backend {
   onNotice?: (line: string) => void;
 
   #named?: NamedAgents;
+  /** It runs the workflows of the fleet's queue, though it has no named agent. */
+  #isStandingIn = false;
   #stops = 0;
 
   private constructor(settings: Settings) {
@@ -67,7 +74,7 @@ export class Runtime implements Backend {
     return searchable;
   });
 
-  readonly services = lazily(async (): Promise<Services> => {
+  readonly services = lazily(async (): Promise<Omit<Services, 'process'>> => {
     const store = await this.store();
     return {
       store,
@@ -79,8 +86,26 @@ export class Runtime implements Backend {
       reportStall: (id, report) => new WorkflowLink(this.#whileServing, id).signal('stall', report),
       isSearchable: this.#isSearchable,
       conversations: new ConversationCache(store),
-      isRunning: async (id) => !!(await new WorkflowLink(this, id).describe()),
+      pace: new Pace(),
+      isRunning: async (id) => !!(await new WorkflowLink(this.#whileServing, id).describe()),
+      unstick: (id) => void new WorkflowLink(this.#whileServing, id).forgetLastWorker().catch(() => {}),
     };
+  });
+
+  /** It lasts through restarts of the Temporal workers, so that running work does. */
+  readonly #work = lazily(async () => {
+    const services = await this.services();
+    const { store } = services;
+    const identity = workerIdentity(store.id);
+    const lease = new Lease({
+      store,
+      process: identity,
+      queue: this.hostQueue,
+      workflowQueue: inlineQueueOf(this.settings.taskQueue),
+      temporal: () => this.#whileServing.temporal(),
+    });
+    await lease.start();
+    return { store, identity, lease, runs: new Runs({ ...services, process: identity }) };
   });
 
   /** The embedded server, unless the settings name a cluster. */
@@ -101,6 +126,15 @@ export class Runtime implements Backend {
 
   async temporalWithoutWorkers(): Promise<Client> {
     return (await this.#connection()).client;
+  }
+
+  /** A workflow that release 0.1.0 or a raw client started for an inline agent is on the fleet's queue. */
+  async runWorkflowsOf(taskQueue: string): Promise<void> {
+    if (taskQueue !== this.settings.taskQueue || this.#named || this.#isStandingIn) return;
+    const engine = await this.#workers();
+    if (this.#isStandingIn) return;
+    this.#isStandingIn = true;
+    await engine.poll(workflowQueues(taskQueue, { busy: true }));
   }
 
   /** For a call that nobody waits for, which must not start workers that have been stopped. */
@@ -134,6 +168,10 @@ export class Runtime implements Backend {
     process.off('beforeExit', this.stop);
     this.#stops++;
     await this.#stopWorkers({ drain: true });
+    const work = await this.#work.reset()?.catch(() => {});
+    work?.runs.abandonAll();
+    if (work) await unlessLate(END_LEASE_MS, 'No answer.', work.lease.end()).catch(() => {});
+    this.#isStandingIn = false;
     const server = this.server.reset();
     (await server?.catch(() => {}))?.release();
   };
@@ -175,26 +213,19 @@ export class Runtime implements Backend {
     const { namespace, taskQueue } = this.settings;
     const engine = new Engine();
     try {
-      const [{ connection }, services] = await Promise.all([this.#connection(), this.services()]);
-      const queues = [
-        { name: taskQueue, workflows: true, activities: !!this.#named, busy: !!this.#named },
-        { name: storeQueueOf(taskQueue), workflows: false, activities: true },
-        { name: this.hostQueue, workflows: false, activities: true, busy: !this.#named },
-        ...(this.#named
-          ? [{ name: machineQueueOf(taskQueue, this.#machine), workflows: false, activities: true }]
-          : []),
-      ];
+      const { connection } = await this.#connection();
+      const work = await this.#work();
       await engine.start(
         {
           connection,
           namespace,
-          queues,
-          storeId: services.store.id,
+          queues: this.#queues,
+          storeId: work.store.id,
           encryptionKey: this.settings.encryptionKey,
-          identity: workerIdentity(services.store.id),
+          identity: work.identity,
           drainMs: this.#named ? DRAIN_MS : 0,
         },
-        services,
+        work,
         (reason) => {
           process.emitWarning(`The Temporal worker failed and is being restarted: ${reason}`, 'LonghaulWarning');
           this.#restart();
@@ -207,6 +238,18 @@ export class Runtime implements Backend {
       await engine.stop();
       throw error;
     }
+  }
+
+  /** A fleet also runs inline agents' workflows, so that a session whose program is gone can still be cancelled. */
+  get #queues(): Queue[] {
+    const { taskQueue } = this.settings;
+    const isFleet = !!this.#named;
+    return [
+      ...(isFleet || this.#isStandingIn ? workflowQueues(taskQueue, { busy: true, activities: isFleet }) : []),
+      ...workflowQueues(inlineQueueOf(taskQueue), { busy: !isFleet }),
+      { name: this.hostQueue, workflows: false, activities: true, busy: !isFleet },
+      ...(isFleet ? [{ name: machineQueueOf(taskQueue, this.#machine), workflows: false, activities: true }] : []),
+    ];
   }
 
   async #stopWorkers({ drain = false } = {}): Promise<void> {
@@ -225,6 +268,12 @@ export class Runtime implements Backend {
     void this.#stopWorkers().finally(start);
   }
 }
+
+/** Whoever runs a queue's workflows also runs their activities that need only the store. */
+const workflowQueues = (name: string, { busy = false, activities = false }): Queue[] => [
+  { name, workflows: true, activities, busy },
+  { name: storeQueueOf(name), workflows: false, activities: true },
+];
 
 /** The dev server's own setting drops a finished run from the UI after a day. */
 async function keepClosedRuns({ workflowService }: Client): Promise<void> {

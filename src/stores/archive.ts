@@ -1,4 +1,5 @@
 import type { Replacement } from '../core/journal.js';
+import { fingerprint } from '../core/json.js';
 import { textOf, type Message } from '../core/messages.js';
 import type { ConversationVersion } from '../core/protocol.js';
 import { oneLine } from '../core/text.js';
@@ -13,13 +14,24 @@ interface Epoch {
 
 function* readEpoch(id: string, epoch: number): Sql<Epoch> {
   if (epoch === 0) return { head: [], tailFrom: 0 };
-  return (yield* first<{ data: Epoch }>('SELECT data FROM epochs WHERE session = ? AND epoch = ?', id, epoch))!.data;
+  const row = yield* first<{ data: Epoch }>('SELECT data FROM epochs WHERE session = ? AND epoch = ?', id, epoch);
+  // A store that was restored can lack it, and then has none of its messages.
+  return row?.data ?? { head: [], tailFrom: 2 ** 50 };
 }
 
 const positionIn = ({ head, tailFrom }: Epoch, index: number) => head[index] ?? tailFrom + index - head.length;
 
+export const tipAfter = (tip: string | undefined, { id }: Message): string => fingerprint(`${tip} ${id}`);
+
 function* insertMessage(session: StoredSession, message: Message, compacted = 0): Sql<number> {
-  yield* run('INSERT INTO messages VALUES (?, ?, ?, ?)', session.id, session.nextPosition, compacted, content(message));
+  yield* run(
+    'INSERT INTO messages VALUES (?, ?, ?, ?)',
+    session.id,
+    session.nextPosition,
+    compacted,
+    content(message, session.id),
+  );
+  session.tip = tipAfter(session.tip, message);
   return session.nextPosition++;
 }
 
@@ -50,6 +62,11 @@ export function* readArchive(id: string, from = 0, to = Number.MAX_SAFE_INTEGER)
     to,
   );
   return rows.map(({ data }) => data);
+}
+
+/** The archive position of the conversation's last message. */
+export function* lastPosition(session: StoredSession): Sql<number> {
+  return positionIn(yield* readEpoch(session.id, session.epoch), session.length - 1);
 }
 
 /** The messages of one version of the conversation, from an index on. */

@@ -1,29 +1,31 @@
+import { OutOfStep } from '../core/errors.js';
 import type { TurnEvent, TurnEventBody } from '../core/events.js';
+import type { Draft, StorePosition } from '../core/journal.js';
 import { fingerprint } from '../core/json.js';
-import type { AssistantPart } from '../core/messages.js';
+import type { AssistantPart, Message } from '../core/messages.js';
 import type { KeptRepair } from '../core/repairs.js';
-import type { Remains, StepInput } from '../core/steps.js';
+import type { Remains, StepInput, StreamInput, Verdict } from '../core/steps.js';
 import { Transcript } from '../core/transcript.js';
 import { addUsage, type Stats } from '../core/usage.js';
+import { readDraft, writeDraft } from './drafts.js';
 import { appendEvents, readTail } from './event-log.js';
+import { positionOf, takeJournal } from './journal.js';
+import { isAtWork } from './leases.js';
 import { readCalls } from './ledger.js';
-import { billOf, lock, lockById, save, type StoredSession, type Writer } from './sessions.js';
+import { billOf, lock, lockById, openStepOf, save, saveQuietly, type StoredSession, type Writer } from './sessions.js';
 import { all, type Sql } from './sql.js';
 
 const REMEMBERED_NOTICES = 100;
 
 export interface Attempt extends StepInput {
-  dispatch: number;
-  attempt: number;
+  attemptId: string;
+  process: string;
 }
 
 /** Whether an attempt may still write: its step is open, and no later attempt has begun. */
-export function holdsStep(
-  session: StoredSession | undefined,
-  { session: ref, step, dispatch, attempt }: Attempt,
-): boolean {
+export function holdsStep(session: StoredSession | undefined, { session: ref, step, attemptId }: Attempt): boolean {
   if (session?.incarnation !== ref.incarnation || step <= session.sealed) return false;
-  return session.writer?.dispatch === dispatch && session.writer.attempt === attempt;
+  return session.writer?.attemptId === attemptId;
 }
 
 const startedParts = (events: TurnEvent[]) =>
@@ -34,37 +36,85 @@ function* shownParts({ id }: StoredSession, writer: Writer) {
   return writer.failed ? [] : startedParts(yield* readTail(id, writer.from));
 }
 
-/** Makes an attempt the step's one writer and voids what the one before wrote. Returns nothing if it is outranked. */
-export function* beginAttempt(input: Attempt): Sql<(Writer & { repairs: KeptRepair[] }) | undefined> {
-  const { step, dispatch, attempt, turnId } = input;
+/** What an attempt finds when it comes to a step. */
+export type StepState =
+  | { type: 'begun'; writer: Writer; repairs: KeptRepair[] }
+  | { type: 'finished'; result: Draft }
+  | { type: 'failed'; verdict: Verdict }
+  /** In another process, which is alive. */
+  | { type: 'running' }
+  /** The turn was stopped, or has moved to another host. */
+  | { type: 'unwanted' };
+
+export interface Arrival {
+  state: StepState;
+  position: StorePosition;
+  /** The messages that the journal added, and the conversation's tip after them. */
+  added: Message[];
+  tip?: string;
+}
+
+/**
+ * Takes the journal and, if the step needs one, makes the attempt its one writer. `isRetry` says that Temporal has heard
+ * of the step's last failure, and has waited as that asked.
+ */
+export function* beginAttempt(input: StreamInput & Attempt, isRetry: boolean): Sql<Arrival> {
   const session = yield* lock(input.session);
-  const before = session.writer?.step === step ? session.writer : undefined;
-  const outranked = before && (before.dispatch - dispatch || before.attempt - attempt) >= 0;
-  if (step <= session.sealed || outranked) return;
-  const lost = before && !before.failed;
-  if (lost) {
+  const added = yield* takeJournal(session, input.session, input.journal);
+  const { step, turnId, conversation } = input;
+  const isNextStep = step > session.sealed && step === (openStepOf(session) ?? step) && session.turn?.id === turnId;
+  if (!isNextStep || session.epoch !== conversation.epoch || session.length !== conversation.length)
+    throw new OutOfStep();
+  const state = (yield* stateOf(session, input, isRetry)) ?? (yield* becomeWriter(session, input));
+  if (added || state.type === 'begun') yield* save(session, 'control');
+  return { state, position: positionOf(session), added: added ?? [], tip: session.tip };
+}
+
+/** Gives nothing if the step needs a new attempt. */
+function* stateOf(session: StoredSession, input: StreamInput & Attempt, isRetry: boolean): Sql<StepState | undefined> {
+  const { writer, host, isStopping, repairs = [] } = session;
+  if (host && input.journal.host && host !== input.journal.host) return { type: 'unwanted' };
+  if (!writer) return;
+  if (writer.attemptId === input.attemptId) return { type: 'begun', writer, repairs };
+  if (writer.draft) return { type: 'finished', result: yield* readDraft<Draft>(session.id, writer.draft) };
+  const { verdict } = writer;
+  const hasMoved = writer.host !== host;
+  if (verdict && (!verdict.delayMs || !(isRetry || hasMoved))) return { type: 'failed', verdict };
+  if (!writer.failed && !hasMoved && (yield* isAtWork(writer.process, input.process))) return { type: 'running' };
+  if (isStopping) return { type: 'unwanted' };
+}
+
+/** Voids what the attempt before has shown. */
+function* becomeWriter(session: StoredSession, { step, turnId, attemptId, process }: Attempt): Sql<StepState> {
+  const before = session.writer;
+  const wasLost = before && !before.failed;
+  if (wasLost) {
     const partIds = (yield* shownParts(session, before)).map(({ id }) => id);
     yield* appendEvents(session, turnId, [
       { type: 'step:reset', partIds, reason: 'The worker was lost.', retryInMs: 0 },
     ]);
   }
   const { failures = 0, failingSince, losses = 0 } = before ?? {};
-  const from = session.nextOffset;
   session.writer = {
     step,
-    dispatch,
-    attempt,
-    from,
+    attemptId,
+    process,
+    host: session.host,
+    writes: 0,
+    from: session.nextOffset,
     failures,
     failingSince,
-    losses: losses + (lost ? 1 : 0),
+    losses: losses + (wasLost ? 1 : 0),
     billedBefore: before && billOf(before),
   };
-  yield* save(session, 'control');
-  return { ...session.writer, repairs: session.repairs ?? [] };
+  return { type: 'begun', writer: session.writer, repairs: session.repairs ?? [] };
 }
 
 export interface AttemptProgress {
+  /** Counts the attempt's writes, from 1. */
+  number?: number;
+  /** With this, the attempt is over. */
+  result?: Draft;
   /** What the attempt has cost so far. */
   billed?: Stats;
   /** All of the session's repairs, if they have changed. */
@@ -75,11 +125,14 @@ export interface AttemptProgress {
 export function* writeAttempt(
   input: Attempt,
   events: TurnEventBody[],
-  { billed, repairs }: AttemptProgress = {},
+  { number, result, billed, repairs }: AttemptProgress = {},
 ): Sql<boolean> {
   const session = yield* lock(input.session);
   if (!holdsStep(session, input)) return false;
-  session.writer!.billed = billed;
+  const writer = session.writer!;
+  if (number === writer.writes) return true;
+  Object.assign(writer, { writes: number, billed, draft: result?.draft });
+  if (result) yield* writeDraft(session.id, result.draft, result);
   session.repairs = repairs ?? session.repairs;
   yield* appendEvents(
     session,
@@ -99,10 +152,11 @@ function isNews(session: StoredSession, event: TurnEventBody): boolean {
   return true;
 }
 
-/** Voids the attempt's parts and counts its failure. Without `retryInMs`, the failure is final. */
-export function* failAttempt(input: Attempt, reason: string, retryInMs?: number, billed?: Stats): Sql<void> {
+/** Voids the attempt's parts and counts its failure. */
+export function* failAttempt(input: Attempt, verdict: Verdict, billed?: Stats): Sql<void> {
   const session = yield* lock(input.session);
-  if (!holdsStep(session, input)) return;
+  if (!holdsStep(session, input) || session.writer!.failed) return;
+  const { message: reason, delayMs: retryInMs } = verdict;
   const writer = session.writer!;
   const parts = yield* shownParts(session, writer);
   const final = retryInMs === undefined;
@@ -113,15 +167,27 @@ export function* failAttempt(input: Attempt, reason: string, retryInMs?: number,
   yield* appendEvents(session, input.turnId, events);
   writer.billed = billed;
   writer.failed = true;
+  writer.verdict = verdict;
   writer.failures++;
   writer.failingSince ??= Date.now();
   yield* save(session, 'events');
+}
+
+/** Lets another process take the step, which would otherwise wait for this one for as long as it lives. */
+export function* leaveAttempt(input: Attempt): Sql<void> {
+  const session = yield* lockById(input.session.id);
+  if (!session || !holdsStep(session, input)) return;
+  session.writer!.process = undefined;
+  yield* saveQuietly(session);
 }
 
 /** Closes a step to its writers, which then abort, and returns what they had done. It gives the same answer again. */
 export function* interruptStep(input: StepInput & { streaming: boolean }): Sql<Remains> {
   const session = yield* lock(input.session);
   const { step, turnId } = input;
+  const open = openStepOf(session);
+  const isPast = open === undefined ? step < session.sealed : open !== step;
+  if (isPast || session.turn?.id !== turnId || (input.streaming && session.ledger)) throw new OutOfStep();
   const writer = input.streaming && session.writer?.step === step && !session.writer.failed && session.writer;
   const transcript = new Transcript();
   for (const event of writer ? yield* readTail(session.id, writer.from) : []) transcript.apply(event);
@@ -134,7 +200,7 @@ export function* interruptStep(input: StepInput & { streaming: boolean }): Sql<R
   if (partIds.length) yield* appendEvents(session, turnId, [{ type: 'step:reset', partIds, reason: 'Interrupted.' }]);
   session.sealed = Math.max(session.sealed, step);
   yield* save(session, 'control');
-  const { calls, unfinished } = yield* readCalls(session.id, step);
+  const { calls, unfinished } = yield* readCalls(session, step);
   const model = billOf(session.writer?.step === step ? session.writer : undefined);
   return { content, calls, billed: { model, calls: unfinished } };
 }

@@ -90,6 +90,17 @@ export function* listStoredSessions({ agent, state, failed, parent, limit = 100,
   return rows.map(({ data }) => data);
 }
 
+/** The sessions that may have an activity under way, each with the process that streams its open step, if one does. */
+export function* listSessionsAtWork(): Sql<{ id: string; streamer?: string }[]> {
+  const rows = yield* all<{ data: StoredSession }>(
+    "SELECT data FROM sessions WHERE state IN ('running', 'compacting', 'waiting')",
+  );
+  return rows.map(({ data: { id, writer } }) => ({
+    id,
+    streamer: writer && !writer.draft && !writer.failed ? writer.process : undefined,
+  }));
+}
+
 export function* listSessions(options?: ListOptions): Sql<SessionSummary[]> {
   return (yield* listStoredSessions(options)).map(summarise);
 }
@@ -99,7 +110,7 @@ export function* eraseSession(id: string): Sql<void> {
   // Without a row to lock, a session that began meanwhile would lose its messages and keep its row.
   yield* lockOrCreate(id);
   yield* run('DELETE FROM sessions WHERE id = ?', id);
-  for (const table of ['messages', 'epochs', 'events', 'outcomes', 'requests', 'calls', 'blobs']) {
+  for (const table of ['messages', 'epochs', 'events', 'outcomes', 'requests', 'drafts', 'endings', 'texts', 'blobs']) {
     yield* run(`DELETE FROM ${table} WHERE session = ?`, id);
   }
   yield* notify(topicOf('control', id));

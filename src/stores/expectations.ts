@@ -1,9 +1,10 @@
 // What clients note in the store about signals that no worker may have read yet.
 import { identityOf } from '../core/journal.js';
 import { isRecord, type Json } from '../core/json.js';
+import { LIMITS } from '../core/limits.js';
 import { ownerProblem, type Owner } from '../core/owner.js';
 import { DEFINED_AGENT } from '../core/protocol.js';
-import { isAtRest, lockById, lockOrCreate, save, type StoredSession } from './sessions.js';
+import { isAtRest, lockById, lockOrCreate, save, saveQuietly, type StoredSession } from './sessions.js';
 import type { Sql } from './sql.js';
 
 /** A claim whose signal has not been confirmed by then belongs to a client that died. */
@@ -13,27 +14,47 @@ export const SENDING_MS = 10_000;
 export const hasOwner = (session: StoredSession): boolean =>
   session.nextPosition > 0 || session.state !== 'closed' || !!session.sentAt;
 
-/** Notes that work is on its way to a session, which becomes the sender's if it is nobody's. Returns why it may not. */
-export function* expectWork(id: string, owner: Owner): Sql<string | undefined> {
+/** Why a session takes no more work from this sender. */
+export type Refusal = { isFull: true } | { isFull?: false; ownerProblem: string };
+
+function isFull(session: StoredSession, characters: number): boolean {
+  const { queued = 0, unread = { count: 0, characters: 0 } } = session;
+  const active = isAtRest(session.state) ? 0 : 1;
+  const hasTooMany = active + queued + unread.count > LIMITS.queuedOperations;
+  return hasTooMany || (unread.count > 0 && unread.characters + characters > LIMITS.unreadSends);
+}
+
+/** Admits work whose signal has so many characters. The session becomes the sender's if it is nobody's. */
+export function* expectWork(id: string, owner: Owner, characters = 0): Sql<Refusal | undefined> {
   const session = yield* lockOrCreate(id);
   const { agent, params, isInline } = owner;
   if (hasOwner(session)) {
     const problem = ownerProblem(owner, session);
-    if (problem) return problem;
+    if (problem) return { ownerProblem: problem };
   } else if (agent || isInline) {
     const named = isRecord(agent) ? { agent: DEFINED_AGENT, definition: agent as Json } : { agent };
     // An empty fork keeps the agent of its source.
     if (!session.seed) Object.assign(session, identityOf({ ...named, params }));
   }
-  if (!isAtRest(session.state)) return;
-  session.sentAt ??= Date.now();
+  if (isFull(session, characters)) return { isFull: true };
+  const { count = 0, characters: before = 0 } = session.unread ?? {};
+  session.unread = { count: count + 1, characters: before + characters };
+  if (!isAtRest(session.state) || session.sentAt) return void (yield* saveQuietly(session));
+  session.sentAt = Date.now();
   yield* save(session, 'control');
+}
+
+/** For a session that has no workflow. */
+export function* forgetQueue(id: string): Sql<void> {
+  const session = yield* lockById(id);
+  if (session) yield* saveQuietly(Object.assign(session, { queued: undefined, unread: undefined }));
 }
 
 /** The work that was expected at `sentAt` never arrived, or turned out to be none. */
 export function* expectNothing(id: string, sentAt: number): Sql<void> {
   const session = yield* lockById(id);
-  if (session?.sentAt === sentAt) yield* save(Object.assign(session, { sentAt: undefined }), 'control');
+  if (session?.sentAt === sentAt)
+    yield* save(Object.assign(session, { sentAt: undefined, unread: undefined }), 'control');
 }
 
 /**

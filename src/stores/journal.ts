@@ -1,32 +1,119 @@
+import { fitApprovals } from '../core/answers.js';
+import { OutOfStep } from '../core/errors.js';
 import type { Turn, TurnPart } from '../core/events.js';
-import type { Journal, JournalEntry, SessionRef } from '../core/journal.js';
-import { textOf, type UserMessage } from '../core/messages.js';
+import { isDraft, marksDiffer } from '../core/journal.js';
+import type {
+  Draft,
+  Journal,
+  JournalEntry,
+  SessionRef,
+  StepMessage,
+  StorePosition,
+  TurnProgress,
+} from '../core/journal.js';
+import { LIMITS } from '../core/limits.js';
+import { textOf, type Message, type ToolResult, type UserMessage } from '../core/messages.js';
+import type { CallResult, ModelReply } from '../core/steps.js';
 import { addUsage } from '../core/usage.js';
-import { appendMessages, readConversation, replaceConversation } from './archive.js';
-import { collectBlobs } from './blobs.js';
+import { appendMessages, replaceConversation } from './archive.js';
 import { resetSendBudget } from './budgets.js';
+import { draftsOf, forgetDrafts, readDraft } from './drafts.js';
 import { appendEvents, coalesce } from './event-log.js';
-import { forgetCalls } from './ledger.js';
 import { keepRequest, reopenOutcome, writeOutcome } from './outcomes.js';
-import { billOf, lock, save, type StoredSession } from './sessions.js';
-import type { Sql } from './sql.js';
+import { billOf, lock, openStepOf, save, type StoredSession } from './sessions.js';
+import { content, first, run, type Sql } from './sql.js';
 
-/** Applies the entries that the store does not have yet. */
-export function* applyJournal(ref: SessionRef, journal: Journal): Sql<void> {
+export const positionOf = ({ seq, mark, epoch, length }: StoredSession): StorePosition => ({
+  seq,
+  mark,
+  epoch,
+  length,
+});
+
+export function* applyJournal(ref: SessionRef, journal: Journal): Sql<StorePosition> {
   const session = yield* lock(ref);
-  const fresh = journal.seq - session.seq;
-  if (fresh <= 0) return;
-  if (fresh > journal.entries.length) throw new Error(`The store has lost part of session "${ref.id}"`);
-  for (const entry of journal.entries.slice(-fresh)) yield* applyEntry(session, entry);
-  if (journal.runStartedAt > session.runStartedAt) yield* collectBlobs(session.id, journal.runStartedAt);
-  // Usage that grows while a step stays open is that step's reply.
-  if (session.writer && journal.usage.in > session.usage.in) session.writer.isCounted = true;
-  const { seq, state, pendingApprovals, queued, stalled, host, usage, workedMs, runStartedAt } = journal;
-  Object.assign(session, { seq, state, pendingApprovals, queued, stalled, host, usage, workedMs, runStartedAt });
-  yield* save(Object.assign(session, { machine: ref.machine, sentAt: undefined }), 'control');
+  if (yield* takeJournal(session, ref, journal)) yield* save(session, 'control');
+  return positionOf(session);
 }
 
-export function* applyEntry(session: StoredSession, entry: JournalEntry): Sql<void> {
+/**
+ * Applies the entries that the store does not have yet, and returns the messages that they add. If there are no such
+ * entries it returns nothing: only the workflow can tell a journal that came late from one that the store has passed by.
+ */
+export function* takeJournal(session: StoredSession, ref: SessionRef, journal: Journal): Sql<Message[] | undefined> {
+  const { entries, markBefore } = journal;
+  const fresh = journal.seq - session.seq;
+  if (fresh < 0) return;
+  const expectedMark = fresh < entries.length ? entries.at(-fresh - 1)!.mark : markBefore;
+  if (fresh > entries.length || marksDiffer(expectedMark, session.mark)) throw new OutOfStep();
+  if (!fresh) return;
+
+  const added: Message[] = [];
+  for (const entry of entries.slice(-fresh)) {
+    if (skipsOpenStep(session, entry)) throw new OutOfStep();
+    added.push(...(yield* applyEntry(session, entry)));
+  }
+  // Usage that grows while a step stays open is that step's reply.
+  if (session.writer && journal.usage.in > session.usage.in) session.writer.isCounted = true;
+  yield* takeState(session, ref, journal);
+  return added;
+}
+
+/** A workflow whose last task was lost knows nothing of the step that this task began, or of its side effects. */
+function skipsOpenStep(session: StoredSession, entry: JournalEntry): boolean {
+  const open = openStepOf(session);
+  if (open === undefined) return false;
+  if (entry.type === 'step') return entry.step !== open || (!!session.ledger && entry.messages.length < 2);
+  return entry.type === 'steer' || entry.type === 'turn' || (entry.type === 'outcome' && entry.id === session.turn?.id);
+}
+
+/** Takes what a journal says of the session as a whole. The caller saves it. */
+export function* takeState(session: StoredSession, ref: SessionRef, journal: Journal): Sql<void> {
+  const { seq, state, queued, stalled, host, usage, workedMs, runStartedAt, isStopping, progress } = journal;
+  Object.assign(session, { seq, state, queued, stalled, host, usage, workedMs, runStartedAt, isStopping });
+  Object.assign(session, { machine: ref.machine, sentAt: undefined, unread: undefined });
+  session.mark = journal.entries.length ? journal.entries.at(-1)!.mark : journal.markBefore;
+  session.pendingApprovals = fitApprovals(journal.pendingApprovals, LIMITS.listedApprovals);
+
+  const { ending, trial } = progress ?? {};
+  if (session.progress?.hasEnding) yield* run('DELETE FROM endings WHERE session = ?', session.id);
+  if (ending || trial)
+    yield* run('INSERT INTO endings VALUES (?, ?)', session.id, content({ ending, trial }, session.id));
+  session.progress = progress && { ...progress, ending: undefined, trial: undefined, hasEnding: !!(ending ?? trial) };
+}
+
+export function* readProgress({ id, progress }: StoredSession): Sql<TurnProgress | undefined> {
+  if (!progress) return;
+  const { hasEnding, ...counts } = progress;
+  const row = hasEnding ? yield* first<{ data: object }>('SELECT data FROM endings WHERE session = ?', id) : undefined;
+  return { ...counts, ...row?.data };
+}
+
+/** Forgets the open step's writer and its ledger. A sealed step refuses every claim, so no call is repeated. */
+export function* closeStep(session: StoredSession): Sql<void> {
+  if (session.writer) yield* coalesce(session, session.writer.from);
+  if (session.parent) session.billed = addUsage(session.billed, billOf(session.writer));
+  yield* forgetDrafts(session);
+  session.writer = session.ledger = undefined;
+}
+
+function* readOwnDraft<T>(session: StoredSession, { draft }: Draft): Sql<T> {
+  if (!draftsOf(session).includes(draft)) throw new OutOfStep();
+  return yield* readDraft<T>(session.id, draft);
+}
+
+function* messageOf(session: StoredSession, given: StepMessage): Sql<Message> {
+  if (isDraft(given)) return (yield* readOwnDraft<ModelReply>(session, given)).message;
+  if (given.role !== 'tool') return given;
+  const results: ToolResult[] = [];
+  for (const result of given.content)
+    results.push(isDraft(result) ? (yield* readOwnDraft<CallResult>(session, result)).result : result);
+  return { ...given, content: results };
+}
+
+/** Returns the messages that it adds to the conversation. */
+export function* applyEntry(session: StoredSession, entry: JournalEntry): Sql<Message[]> {
+  const added: Message[] = [];
   switch (entry.type) {
     case 'turn': {
       const { turnId, at, fingerprint, message, request, isRetry } = entry;
@@ -37,42 +124,40 @@ export function* applyEntry(session: StoredSession, entry: JournalEntry): Sql<vo
       if (request) yield* keepRequest(session.id, turnId, request);
       if (message) {
         const turn = userTurn(message, start);
-        yield* appendMessages(session, [message]);
+        added.push(message);
         yield* appendEvents(session, turn.id, [{ type: 'turn:user', turn }]);
       }
-      return yield* appendEvents(session, turnId, [{ type: 'turn:start', timing: { start } }]);
+      yield* appendEvents(session, turnId, [{ type: 'turn:start', timing: { start } }]);
+      break;
     }
     case 'step':
-      if (session.writer) yield* coalesce(session, session.writer.from);
-      if (session.parent) session.billed = addUsage(session.billed, billOf(session.writer));
-      session.writer = undefined;
+      for (const message of entry.messages) added.push(yield* messageOf(session, message));
+      yield* closeStep(session);
       session.sealed = Math.max(session.sealed, entry.step);
-      yield* forgetCalls(session.id, entry.step);
-      return yield* appendMessages(session, entry.messages);
+      break;
     case 'steer': {
-      const { id = '', content } = entry.message;
-      yield* appendMessages(session, [entry.message]);
-      return yield* appendEvents(session, session.turn!.id, [
-        { type: 'part:start', part: { id, type: 'steer', text: textOf(content) } },
+      const { id = '', content: said } = entry.message;
+      added.push(entry.message);
+      yield* appendEvents(session, session.turn!.id, [
+        { type: 'part:start', part: { id, type: 'steer', text: textOf(said) } },
       ]);
+      break;
     }
     case 'replace':
-      return yield* replaceConversation(session, entry.items);
+      yield* replaceConversation(session, entry.items);
+      break;
     case 'events':
-      return yield* appendEvents(session, session.turn?.id ?? '', entry.events);
-    case 'outcome': {
-      let { outcome } = entry;
-      if (entry.quotesLastMessage && outcome.ok) {
-        const [last] = yield* readConversation(session.id, session, session.length - 1);
-        outcome = { ...outcome, response: last?.role === 'assistant' ? textOf(last.content) : '' };
-      }
-      return yield* writeOutcome(session, { ...entry, outcome });
-    }
+      yield* appendEvents(session, session.turn?.id ?? '', entry.events);
+      break;
+    case 'outcome':
+      yield* writeOutcome(session, entry);
   }
+  yield* appendMessages(session, added);
+  return added;
 }
 
-function userTurn({ id = '', content, metadata }: UserMessage, start: string): Turn {
-  const given = typeof content === 'string' ? [{ type: 'text' as const, text: content }] : content;
+function userTurn({ id = '', content: said, metadata }: UserMessage, start: string): Turn {
+  const given = typeof said === 'string' ? [{ type: 'text' as const, text: said }] : said;
   const parts = given.map((part, index): TurnPart => ({ ...part, id: `${id}.${index}` }));
   return { id, owner: 'user', status: 'complete', parts, metadata, timing: { start, end: start } };
 }

@@ -1,140 +1,141 @@
+import { OutOfStep } from '../core/errors.js';
 import type { TurnEventBody } from '../core/events.js';
-import { errorResult, type Message, type ToolCallPart } from '../core/messages.js';
-import type { CallInput, CallResult, Remains } from '../core/steps.js';
+import { isDraft } from '../core/journal.js';
+import { errorResult, toolCallsOf, type Message, type ToolCallPart } from '../core/messages.js';
+import type { CallInput, CallResult, ModelReply, Remains, Verdict } from '../core/steps.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
+import { readDraft, writeDraft } from './drafts.js';
 import { appendEvents } from './event-log.js';
-import { lock, readSession, save, type StoredSession } from './sessions.js';
-import { all, content, first, run, type Sql } from './sql.js';
-
-/** A claim that has not been renewed for this long belongs to a process that is gone. */
-export const LEASE_MS = 3000;
-
-interface Entry {
-  call: ToolCallPart;
-  /** How often the tool was started, and how often it asked to be retried. */
-  runs: number;
-  failures: number;
-  /** Set while a run is under way, or was when its process died. */
-  leaseUntil?: number;
-  /** What its runs have reported so far. */
-  usage?: Stats;
-  result?: CallResult;
-}
+import { isAtWork } from './leases.js';
+import { lock, readSession, save, saveQuietly, type LedgerEntry, type StoredSession } from './sessions.js';
+import type { Sql } from './sql.js';
 
 export type CallState =
-  | { type: 'sealed' }
   | { type: 'finished'; result: CallResult }
   | { type: 'running' }
-  | { type: 'free' | 'lost'; runs: number; failures: number; usage?: Stats };
+  | { type: 'free' | 'lost'; runs: number; failures: number; usage?: Stats; verdict?: Verdict };
 
-function* readEntry({ session, step, position, call }: CallInput): Sql<Entry> {
-  const row = yield* first<{ data: Entry }>(
-    'SELECT data FROM calls WHERE session = ? AND step = ? AND position = ?',
-    session.id,
-    step,
-    position,
-  );
-  return row?.data ?? { call, runs: 0, failures: 0 };
-}
-
-function* writeEntry({ session, step, position }: CallInput, entry: Entry): Sql<void> {
-  yield* run(
-    'INSERT INTO calls VALUES (?, ?, ?, ?) ON CONFLICT (session, step, position) DO UPDATE SET data = excluded.data',
-    session.id,
-    step,
-    position,
-    content(entry),
-  );
+/** The run that a process makes of a call. */
+export interface Claim {
+  process: string;
+  /** The first is 1. */
+  number: number;
 }
 
 export function isSealed(session: StoredSession | undefined, input: CallInput): boolean {
   return session?.incarnation !== input.session.incarnation || input.step <= session.sealed;
 }
 
-export function* inspectCall(input: CallInput): Sql<CallState> {
-  if (isSealed(yield* readSession(input.session.id), input)) return { type: 'sealed' };
-  const { runs, failures, leaseUntil, usage, result } = yield* readEntry(input);
-  if (result) return { type: 'finished', result };
-  if (leaseUntil && leaseUntil > Date.now()) return { type: 'running' };
-  return { type: leaseUntil ? 'lost' : 'free', runs, failures, usage };
+/** Whether the call is one of the store's open step. */
+function isOpen(session: StoredSession | undefined, input: CallInput): session is StoredSession {
+  return !isSealed(session, input) && (!isDraft(input.call) || input.call.draft === session!.writer?.draft);
 }
 
-/** Changes a call's entry and tells readers, unless the step is sealed, the call has finished or `change` declines. */
-function* update(input: CallInput, events: TurnEventBody[], change: (entry: Entry) => Entry | false): Sql<boolean> {
+function entryOf({ ledger }: StoredSession, { step, position, call }: CallInput): LedgerEntry {
+  const entry = ledger?.step === step ? ledger.calls[position] : undefined;
+  return entry ?? { runs: 0, failures: 0, call: isDraft(call) ? undefined : call };
+}
+
+export function* inspectCall(input: CallInput, asker: string): Sql<CallState> {
+  const session = yield* readSession(input.session.id);
+  if (!isOpen(session, input)) throw new OutOfStep();
+  const { runs, failures, process, usage, draft, verdict } = entryOf(session, input);
+  if (draft) return { type: 'finished', result: yield* readDraft<CallResult>(session.id, draft) };
+  if (yield* isAtWork(process, asker)) return { type: 'running' };
+  return { type: process ? 'lost' : 'free', runs, failures, usage, verdict };
+}
+
+/** Changes a call's entry and tells readers, unless its step is over, the call has finished or `change` declines. */
+function* update(
+  input: CallInput,
+  events: TurnEventBody[],
+  change: (entry: LedgerEntry) => LedgerEntry | false,
+  result?: CallResult,
+): Sql<boolean> {
+  const { step, position } = input;
   const session = yield* lock(input.session);
-  const entry = yield* readEntry(input);
-  const changed = !isSealed(session, input) && !entry.result && change(entry);
+  const entry = entryOf(session, input);
+  const changed = isOpen(session, input) && !entry.draft && change(entry);
   if (!changed) return false;
-  yield* writeEntry(input, changed);
-  if (session.parent && changed.result?.usage) session.billed = addUsage(session.billed, changed.result.usage);
+  // The same write again, after its answer was lost on the way.
+  if (changed === entry) return true;
+  if (session.ledger?.step !== step) session.ledger = { step, calls: {} };
+  session.ledger.calls[position] = changed;
+  if (result) yield* writeDraft(session.id, result.draft!, result);
+  if (session.parent && result?.usage) session.billed = addUsage(session.billed, result.usage);
   yield* appendEvents(session, input.turnId, events);
-  if (events.length) yield* save(session, 'events');
+  yield* events.length ? save(session, 'events') : saveQuietly(session);
   return true;
 }
 
-const leased = (entry: Entry): Entry => ({ ...entry, leaseUntil: Date.now() + LEASE_MS });
+const isHeldBy = ({ runs, process }: LedgerEntry, claim: Claim) => runs === claim.number && process === claim.process;
 
-/** Takes the right to make run number `runNumber`. Of all who ask for one number, only the first gets it. */
-export function claimCall(input: CallInput, runNumber: number, parameters: Record<string, unknown>): Sql<boolean> {
+/** Takes the right to make a run. Of all who ask for one number, only the first gets it. */
+export function claimCall(
+  input: CallInput,
+  claim: Claim,
+  parameters: Record<string, unknown>,
+  id: string,
+): Sql<boolean> {
   const running: TurnEventBody = { type: 'action:running', partId: input.plan.partId, parameters };
-  return update(input, [running], (entry) => entry.runs === runNumber - 1 && leased({ ...entry, runs: runNumber }));
+  return update(input, [running], (entry) => {
+    if (entry.claimId === id) return entry;
+    const claimed = { ...entry, runs: claim.number, process: claim.process, claimId: id, verdict: undefined };
+    return entry.runs === claim.number - 1 && claimed;
+  });
 }
 
-/** Renews a run's claim, and writes its progress and usage. */
-export function renewCall(input: CallInput, runNumber: number, events: TurnEventBody[], usage?: Stats): Sql<boolean> {
-  return update(
-    input,
-    events,
-    (entry) => entry.runs === runNumber && !!entry.leaseUntil && leased({ ...entry, usage }),
-  );
+export function reportProgress(input: CallInput, claim: Claim, events: TurnEventBody[], usage?: Stats): Sql<boolean> {
+  return update(input, events, (entry) => isHeldBy(entry, claim) && { ...entry, usage });
 }
 
 /** Frees a call whose run is safe to repeat. */
-export function releaseCall(input: CallInput, runNumber: number): Sql<boolean> {
-  return update(
-    input,
-    [],
-    ({ call, runs, failures, usage }) => runs === runNumber && { call, runs, usage, failures: failures + 1 },
-  );
+export function releaseCall(input: CallInput, claim: Claim, verdict: Verdict, usage?: Stats): Sql<boolean> {
+  return update(input, [], (entry) => {
+    const { runs, failures, call } = entry;
+    return isHeldBy(entry, claim) && { call, runs, usage, failures: failures + 1, verdict };
+  });
 }
 
 /** Records a result, unless someone else has started or finished the call since the caller saw `runs` runs. */
 export function recordCall(input: CallInput, runs: number, result: CallResult, events: TurnEventBody[]): Sql<boolean> {
-  return update(input, events, (entry) => entry.runs === runs && { ...entry, result });
+  const finish = ({ call, failures }: LedgerEntry) => ({ call, runs, failures, draft: result.draft });
+  return update(input, events, (entry) => entry.runs === runs && finish(entry), result);
 }
 
 /** A step's calls, and what those with no result have reported. */
-export function* readCalls(id: string, step: number): Sql<{ calls: Remains['calls']; unfinished: Stats }> {
-  const rows = yield* all<{ position: number; data: Entry }>(
-    'SELECT position, data FROM calls WHERE session = ? AND step = ?',
-    id,
-    step,
-  );
-  return {
-    calls: Object.fromEntries(rows.map(({ position, data }) => [position, data.result ?? null])),
-    unfinished: rows.reduce((total, { data }) => (data.result ? total : addUsage(total, data.usage)), noUsage()),
-  };
+export function* readCalls(session: StoredSession, step: number): Sql<{ calls: Remains['calls']; unfinished: Stats }> {
+  const calls: Remains['calls'] = {};
+  let unfinished = noUsage();
+  for (const [position, { draft, usage }] of Object.entries(
+    session.ledger?.step === step ? session.ledger.calls : {},
+  )) {
+    calls[Number(position)] = draft ? yield* readDraft<CallResult>(session.id, draft) : null;
+    unfinished = addUsage(unfinished, usage);
+  }
+  return { calls, unfinished };
 }
 
 /** The calls of a step that was never committed, with their results, as messages. The model must not make them again. */
-export function* readUncommittedCalls(id: string, messageId: string): Sql<Message[]> {
-  const rows = yield* all<{ data: Entry }>('SELECT data FROM calls WHERE session = ? ORDER BY step, position', id);
-  if (!rows.length) return [];
+export function* readUncommittedCalls(session: StoredSession, messageId: string): Sql<Message[]> {
+  const { id, ledger, writer } = session;
+  if (!ledger) return [];
+  const planned = writer?.draft ? toolCallsOf((yield* readDraft<ModelReply>(id, writer.draft)).message) : [];
+  const { calls: results } = yield* readCalls(session, ledger.step);
+  const started = Object.entries(ledger.calls).map(([position, entry]): [ToolCallPart, CallResult | null] => [
+    entry.call ?? planned[Number(position)]!,
+    results[Number(position)]!,
+  ]);
   const unknown = {
     type: 'outcome_unknown',
     message: 'The session was ended while this call ran. It may have taken effect.',
   };
   return [
-    { role: 'assistant', id: messageId, content: rows.map(({ data }) => data.call), finishReason: 'tool_use' },
+    { role: 'assistant', id: messageId, content: started.map(([call]) => call), finishReason: 'tool_use' },
     {
       role: 'tool',
       id: `${messageId}.results`,
-      content: rows.map(({ data }) => data.result?.result ?? errorResult(data.call, unknown)),
+      content: started.map(([call, called]) => called?.result ?? errorResult(call, unknown)),
     },
   ];
-}
-
-/** A sealed step refuses every claim, so its entries are no longer needed to prevent a repeat. */
-export function* forgetCalls(id: string, step: number): Sql<void> {
-  yield* run('DELETE FROM calls WHERE session = ? AND step <= ?', id, step);
 }

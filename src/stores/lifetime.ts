@@ -8,7 +8,7 @@ import { readTail } from './event-log.js';
 import { hasOwner } from './expectations.js';
 import { applyEntry } from './journal.js';
 import { readUncommittedCalls } from './ledger.js';
-import { billOf, lockById, lockOrCreate, save, type StoredSession } from './sessions.js';
+import { billOf, lockById, lockOrCreate, openStepOf, save, type StoredSession } from './sessions.js';
 import type { Sql } from './sql.js';
 
 const NOTHING_UNDER_WAY: Partial<StoredSession> = {
@@ -16,6 +16,7 @@ const NOTHING_UNDER_WAY: Partial<StoredSession> = {
   decisions: undefined,
   queued: undefined,
   stalled: undefined,
+  isStopping: undefined,
 };
 
 /** Hands a session to a new workflow. From here on, whatever is left of the one before can write nothing. */
@@ -25,7 +26,12 @@ export function* openSession(ref: SessionRef, startedAt: number): Sql<StoredSess
     if (startedAt < session.startedAt) throw new LonghaulError('SUPERSEDED', 'A newer workflow owns this session');
     const hadWorkflow = !!session.incarnation;
     yield* endUnfinishedTurn(session);
-    Object.assign(session, identityOf(ref), NOTHING_UNDER_WAY, { incarnation: ref.incarnation, startedAt, seq: 0 });
+    Object.assign(session, identityOf(ref), NOTHING_UNDER_WAY, {
+      incarnation: ref.incarnation,
+      startedAt,
+      seq: 0,
+      mark: undefined,
+    });
     yield* save(Object.assign(session, { state: 'idle', revived: hadWorkflow }), 'control');
   }
   return { ...session, revived: session.revived ?? session.nextOffset > 0 };
@@ -36,7 +42,10 @@ export function* closeAbandoned(id: string, incarnation: string): Sql<void> {
   const session = yield* lockById(id);
   if (session?.incarnation !== incarnation || session.state === 'closed') return;
   yield* endUnfinishedTurn(session);
-  yield* save(Object.assign(session, NOTHING_UNDER_WAY, { state: 'closed', sentAt: undefined }), 'control');
+  yield* save(
+    Object.assign(session, NOTHING_UNDER_WAY, { state: 'closed', sentAt: undefined, unread: undefined }),
+    'control',
+  );
 }
 
 /** A terminated workflow leaves its turn open. Running that send again could repeat what its tools did. */
@@ -50,8 +59,8 @@ function* endUnfinishedTurn(session: StoredSession): Sql<void> {
   };
   const usage = yield* usageOfTurn(session);
   const timing = { start: new Date(at).toISOString(), end: new Date(session.updatedAt).toISOString() };
-  const messages = yield* readUncommittedCalls(session.id, `${id}.terminated`);
-  yield* applyEntry(session, { type: 'step', step: session.writer?.step ?? session.sealed, messages });
+  const messages = yield* readUncommittedCalls(session, `${id}.terminated`);
+  yield* applyEntry(session, { type: 'step', step: openStepOf(session) ?? session.sealed, messages });
   yield* applyEntry(session, {
     type: 'events',
     events: [

@@ -1,6 +1,8 @@
 import type { KeptRequest, OutcomeEntry } from '../core/journal.js';
+import { textOf } from '../core/messages.js';
 import { lastTurnOf } from '../core/outcomes.js';
 import type { OutcomeRecord } from '../core/protocol.js';
+import { lastPosition, readArchive } from './archive.js';
 import { lockById, type StoredSession } from './sessions.js';
 import { all, content, first, run, type Sql } from './sql.js';
 
@@ -13,6 +15,8 @@ export interface StoredOutcome extends OutcomeRecord {
   isUnsaved?: true;
   /** Counts the workflow's answers for this id after the first. */
   revision?: number;
+  /** The archive position of the reply whose text is the response, which is not stored again. */
+  quotes?: number;
 }
 
 function* readOutcome(sessionId: string, id: string): Sql<StoredOutcome | undefined> {
@@ -31,12 +35,17 @@ export function* readOutcomes(sessionId: string, ids: string[]): Sql<StoredOutco
     const padded = Array.from({ length }, (_, index) => ids[from + index] ?? null);
     found.push(...(yield* all<{ data: StoredOutcome }>(sql, sessionId, ...padded)).map(({ data }) => data));
   }
+  for (const { quotes, outcome } of found) {
+    if (quotes === undefined) continue;
+    const [reply] = yield* readArchive(sessionId, quotes, quotes + 1);
+    outcome.response = reply?.role === 'assistant' ? textOf(reply.content) : '';
+  }
   return found;
 }
 
 function putOutcome(sessionId: string, outcome: StoredOutcome): Sql<void> {
   const sql = 'INSERT INTO outcomes VALUES (?, ?, ?) ON CONFLICT (session, id) DO UPDATE SET data = excluded.data';
-  return run(sql, sessionId, outcome.id, content(outcome));
+  return run(sql, sessionId, outcome.id, content(outcome, sessionId));
 }
 
 /** The first outcome of an id stands, unless it is a failure and this is its retry's. The caller saves the session. */
@@ -55,7 +64,8 @@ export function* writeOutcome(session: StoredSession, entry: OutcomeEntry): Sql<
   // A retry that never began has not undone what the turn had spent.
   const usage = (!turn && before?.outcome.usage) || outcome.usage;
   const record = { id, fingerprint: fingerprint ?? before?.fingerprint, outcome: { ...outcome, usage }, events };
-  yield* putOutcome(session.id, { ...record, ...answered });
+  const quotes = entry.quotesLastMessage && (yield* lastPosition(session));
+  yield* putOutcome(session.id, { ...record, ...answered, quotes });
   if (isLast) session.last = lastTurnOf(id, outcome);
   if (request && !events) yield* keepRequest(session.id, id, request);
 }
@@ -71,7 +81,7 @@ export function* reopenOutcome(sessionId: string, id: string, revision?: number)
 /** Only the latest send can be retried, so a session keeps one request. */
 export function keepRequest(sessionId: string, id: string, request: KeptRequest): Sql<void> {
   const sql = 'INSERT INTO requests VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET data = excluded.data';
-  return run(sql, sessionId, content({ ...request, id }));
+  return run(sql, sessionId, content({ ...request, id }, sessionId));
 }
 
 export function* readRequest(sessionId: string, id: string): Sql<KeptRequest | undefined> {

@@ -33,6 +33,16 @@ const MIGRATIONS: (string | (() => Sql<void>))[][] = [
     'CREATE INDEX failed_sessions ON sessions (parent, updated_at, id) WHERE failed = 1',
     'CREATE TABLE requests (session TEXT PRIMARY KEY, data TEXT NOT NULL)',
     noteLastTurns,
+    `CREATE INDEX sessions_at_work ON sessions (id) WHERE state IN ('running', 'compacting', 'waiting')`,
+    'CREATE TABLE drafts (session TEXT NOT NULL, id TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session, id))',
+    'CREATE TABLE endings (session TEXT PRIMARY KEY, data TEXT NOT NULL)',
+    `CREATE TABLE texts (
+       session TEXT NOT NULL, hash TEXT NOT NULL, uses BIGINT NOT NULL, used_at BIGINT NOT NULL, data TEXT NOT NULL,
+       PRIMARY KEY (session, hash))`,
+    'CREATE INDEX unused_texts ON texts (used_at) WHERE uses = 0',
+    'CREATE TABLE leases (process TEXT PRIMARY KEY, queue TEXT NOT NULL, renewals BIGINT NOT NULL)',
+    moveLedgers,
+    'DROP TABLE calls',
   ],
 ];
 
@@ -48,6 +58,24 @@ function* noteLastTurns(): Sql<void> {
     const { data } = (yield* first<{ data: object }>('SELECT data FROM sessions WHERE id = ? FOR UPDATE', id))!;
     const failed = Number(last.status === 'failed');
     yield* run('UPDATE sessions SET failed = ?, data = ? WHERE id = ?', failed, content({ ...data, last }), id);
+  }
+}
+
+/** Moves each open step's calls into its session's row, and their results into drafts. */
+function* moveLedgers(): Sql<void> {
+  type Call = { runs: number; failures: number; leaseUntil?: number; result?: object };
+  type Row = { session: string; step: number; position: number; data: Call };
+  type Session = { ledger?: { step: number; calls: object } };
+  for (const { session: id, step, position, data: call } of yield* all<Row>('SELECT * FROM calls ORDER BY step')) {
+    const session = (yield* first<{ data: Session }>('SELECT data FROM sessions WHERE id = ? FOR UPDATE', id))?.data;
+    if (!session) continue;
+    const { leaseUntil, result, ...entry } = call;
+    const draft = result && randomUUID();
+    if (draft) yield* run('INSERT INTO drafts VALUES (?, ?, ?)', id, draft, content({ ...result, draft }));
+    const others = session.ledger?.step === step ? session.ledger.calls : {};
+    const moved = draft ? { ...entry, usage: undefined, draft } : { ...entry, process: leaseUntil && 'release 0.1.0' };
+    session.ledger = { step, calls: { ...others, [position]: moved } };
+    yield* run('UPDATE sessions SET data = ? WHERE id = ?', content(session), id);
   }
 }
 

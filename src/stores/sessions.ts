@@ -1,16 +1,26 @@
 import type { Allowance } from '../core/budget.js';
-import { LonghaulError } from '../core/errors.js';
-import type { SessionIdentity, SessionRef } from '../core/journal.js';
+import { OutOfStep } from '../core/errors.js';
+import type { SessionIdentity, SessionRef, TurnProgress } from '../core/journal.js';
+import type { ToolCallPart } from '../core/messages.js';
 import type { LastTurn, PendingApproval, SessionStateName, Stall } from '../core/protocol.js';
 import type { KeptRepair } from '../core/repairs.js';
+import type { Verdict } from '../core/steps.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
 import { content, first, notify, onRow, run, type Sql } from './sql.js';
 
 /** The attempt that may write the open step's stream. */
 export interface Writer {
   step: number;
-  dispatch: number;
-  attempt: number;
+  /** Random. */
+  attemptId: string;
+  /** Whose lease shows that it is still running, and the inline host that it runs for. */
+  process?: string;
+  host?: string;
+  /** How many writes it has made, so that one which is sent again counts once. */
+  writes: number;
+  /** Its result, once it has one. */
+  draft?: string;
+  verdict?: Verdict;
   /** The offset of its first event. */
   from: number;
   failed?: boolean;
@@ -23,6 +33,24 @@ export interface Writer {
   billedBefore?: Stats;
   /** The session's `usage` holds that already. */
   isCounted?: boolean;
+}
+
+/** What is known of one call of the open step. */
+export interface LedgerEntry {
+  /** How often the tool was started, and how often it asked to be retried. */
+  runs: number;
+  failures: number;
+  /** Set while a run is under way, or was when its process died. */
+  process?: string;
+  claimId?: string;
+  /** What its runs have reported so far. */
+  usage?: Stats;
+  /** Why the last run asked for another. */
+  verdict?: Verdict;
+  /** Its result. */
+  draft?: string;
+  /** Set if the store does not have the reply that holds it. */
+  call?: ToolCallPart;
 }
 
 export const billOf = (writer?: Writer): Stats => addUsage(writer?.billedBefore, writer?.billed);
@@ -51,6 +79,8 @@ export interface StoredSession extends SessionIdentity {
   host?: string;
   /** When a client gave work to the idle session. It is cleared by the workflow's next word. */
   sentAt?: number;
+  /** Sends that clients have been allowed since the workflow's last word. */
+  unread?: { count: number; characters: number };
   usage: Stats;
   workedMs?: number;
   budget?: Allowance;
@@ -66,8 +96,11 @@ export interface StoredSession extends SessionIdentity {
   runStartedAt: number;
   /** The last journal entry applied. */
   seq: number;
+  mark?: string;
   epoch: number;
   length: number;
+  /** A digest of the ids of all its messages, by which a worker knows that the ones it remembers are these. */
+  tip?: string;
   nextPosition: number;
   nextOffset: number;
   /** Steps up to this one accept no more writes. */
@@ -78,6 +111,10 @@ export interface StoredSession extends SessionIdentity {
   delivered?: number;
   delivering?: boolean;
   writer?: Writer;
+  ledger?: { step: number; calls: Record<number, LedgerEntry> };
+  /** Less what can be large, which the table `endings` holds if `hasEnding` is set. */
+  progress?: TurnProgress & { hasEnding?: boolean };
+  isStopping?: boolean;
   /** For a sub-agent: what its own finished steps and calls have cost. Unlike `usage`, it does not wait for the workflow. */
   billed?: Stats;
   repairs?: KeptRepair[];
@@ -85,6 +122,8 @@ export interface StoredSession extends SessionIdentity {
   noticed?: string[];
   turn?: { id: string; from: number; at: number; fingerprint?: string };
 }
+
+export const openStepOf = ({ writer, ledger }: StoredSession): number | undefined => writer?.step ?? ledger?.step;
 
 /** `events` wakes for each event; `control` for everything but streamed ones. */
 export const topicOf = (kind: 'events' | 'control', id: string): string => `${kind}:${id}`;
@@ -127,10 +166,7 @@ export function* lockOrCreate(id: string): Sql<StoredSession> {
 export function* lock(ref: SessionRef): Sql<StoredSession> {
   const session = yield* lockById(ref.id);
   if (session?.incarnation === ref.incarnation) return session;
-  throw new LonghaulError(
-    'SESSION_NOT_IN_STORE',
-    `Session "${ref.id}" is not in this store. It was deleted, or LONGHAUL_STORE differs from where it started.`,
-  );
+  throw new OutOfStep();
 }
 
 /** Locks the session above a sub-agent, while the turn that called it lasts. */

@@ -1,33 +1,38 @@
 import { LonghaulError, messageOf } from '../core/errors.js';
 import { redact } from '../core/secrets.js';
 import { readArchive, readConversation } from './archive.js';
-import { beginAttempt, failAttempt, interruptStep, interruptSubAgent, writeAttempt } from './attempts.js';
-import { getBlob, putBlob } from './blobs.js';
+import { beginAttempt, failAttempt, interruptStep, interruptSubAgent, leaveAttempt, writeAttempt } from './attempts.js';
+import { collectGarbage, getBlob, putBlob } from './blobs.js';
 import { charge, checkBudgets } from './budgets.js';
-import { eraseSession, listSessions, listStoredSessions } from './catalogue.js';
+import { eraseSession, listSessions, listSessionsAtWork, listStoredSessions } from './catalogue.js';
+import { contentOf } from './content.js';
 import { markDelivery, readUndelivered } from './delivery.js';
+import { readDraft } from './drafts.js';
 import { contentCodec, Keyring, registerKey } from './encryption.js';
-import { claimDecision, expectNothing, expectWork, settleClaim } from './expectations.js';
+import { claimDecision, expectNothing, expectWork, forgetQueue, settleClaim } from './expectations.js';
 import { following } from './following.js';
 import { StoreHealth } from './health.js';
 import { applyJournal } from './journal.js';
-import { claimCall, inspectCall, recordCall, releaseCall, renewCall } from './ledger.js';
+import { endLease, renewLease } from './leases.js';
+import { claimCall, inspectCall, recordCall, releaseCall, reportProgress } from './ledger.js';
 import { closeAbandoned, openSession, seedSession } from './lifetime.js';
+import { LongTexts } from './long-texts.js';
 import { readRequest, reopenOutcome } from './outcomes.js';
+import { compare, refill } from './reconciliation.js';
 import { migrate, type StoreIdentity } from './schema.js';
 import { readSession } from './sessions.js';
 import type { Access, Database, Sql } from './sql.js';
 
 function createStore(database: Database, identity: StoreIdentity, keyring: Keyring) {
   const health = new StoreHealth();
+  const texts = new LongTexts(identity.secret);
+  const transact = <Result>(access: Access, work: () => Sql<Result>) =>
+    health.track(database.transact(access, work(), work), reasonOf);
   const as =
     (access: Access) =>
     <Args extends unknown[], Result>(work: (...args: Args) => Sql<Result>) =>
     (...args: Args): Promise<Result> =>
-      health.track(
-        database.transact(access, work(...args), () => work(...args)),
-        reasonOf,
-      );
+      transact(access, () => texts.transparently(work(...args)));
   const [read, snapshot, quick, durable] = [as('read'), as('snapshot'), as('quick'), as('durable')];
 
   return {
@@ -37,13 +42,17 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     session: read(readSession),
     listSessions: read(listSessions),
     listStoredSessions: read(listStoredSessions),
+    listSessionsAtWork: read(listSessionsAtWork),
     conversation: snapshot(readConversation),
     archive: read(readArchive),
     ...following(database, as),
     request: read(readRequest),
+    draft: read(readDraft<object>),
+    ...contentOf(identity.id, texts, transact),
 
     expectWork: quick(expectWork),
     expectNothing: quick(expectNothing),
+    forgetQueue: quick(forgetQueue),
     reopenOutcome: quick(reopenOutcome),
     claimDecision: quick(claimDecision),
     settleClaim: quick(settleClaim),
@@ -53,8 +62,8 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     seedSession: durable(seedSession),
     eraseSession: durable(eraseSession),
     applyJournal: durable(applyJournal),
-    /** The workflow may be told that these entries are stored only after a `flush`. */
-    applyJournalQuickly: quick(applyJournal),
+    compare: durable(compare),
+    refill: durable(refill),
     /** Makes every earlier write survive power loss. */
     flush: () => health.track(database.flush(), reasonOf),
 
@@ -64,6 +73,7 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     beginAttempt: quick(beginAttempt),
     writeAttempt: quick(writeAttempt),
     failAttempt: quick(failAttempt),
+    leaveAttempt: quick(leaveAttempt),
     interruptStep: durable(interruptStep),
     interruptSubAgent: quick(interruptSubAgent),
 
@@ -72,11 +82,15 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
 
     inspectCall: snapshot(inspectCall),
     claimCall: quick(claimCall),
-    renewCall: quick(renewCall),
+    reportProgress: quick(reportProgress),
     releaseCall: quick(releaseCall),
     // If power loss takes a result, the claim still stands, and the call is not repeated blindly.
     recordCall: quick(recordCall),
 
+    renewLease: quick(renewLease),
+    endLease: quick(endLease),
+
+    collectGarbage: quick(collectGarbage),
     putBlob: durable(putBlob),
     getBlob: read(getBlob),
 

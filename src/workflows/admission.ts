@@ -1,3 +1,4 @@
+import { referencesIn } from '../core/long-texts.js';
 import { isRetriedWhenRepeated, NOTHING_TO_RETRY } from '../core/outcomes.js';
 import { ownerProblem } from '../core/owner.js';
 import type { OutcomeRecord } from '../core/protocol.js';
@@ -24,13 +25,14 @@ export async function admit(session: LiveSession, operation: Operation): Promise
   const mayBeKnown = retry ? retry !== 'granted' : operation.mayRepeat && state.hasOlderOutcomes;
   const unverified =
     operation.isUnverified && (state.facts.signatures || schema || retry) ? { ...request, id } : undefined;
+  const texts = referencesIn(request);
   // A time budget that is used up may have been raised since.
-  if (!guarded && !schema && !mayBeKnown && !unverified && timeLeft(session) > 0) return true;
+  if (!guarded && !schema && !mayBeKnown && !unverified && !texts.length && timeLeft(session) > 0) return true;
   const checked = await dispatch(
     session,
     'admitSend',
-    { session: session.ref, id, guarded, seal, schema, unverified, journal: retry && session.carryJournal() },
-    { needs: 'agent', summary: `Check send ${id}`, abandonIf: () => !!operation.abort },
+    { session: session.ref, id, guarded, seal, schema, unverified, texts, journal: retry && session.carryJournal() },
+    { needs: 'agent', summary: `Check send ${id}`, localFirst: true, abandonIf: () => !!operation.abort },
   );
   if (operation.abort) return false;
   if (!checked.done) {

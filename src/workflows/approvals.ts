@@ -1,6 +1,6 @@
 import { fingerprint } from '../core/json.js';
 import type { Decision, PendingApproval } from '../core/protocol.js';
-import type { CallInput } from '../core/steps.js';
+import type { WholeCall } from './call.js';
 import type { LiveSession } from './live-session.js';
 import type { CallProgress } from './state.js';
 
@@ -25,7 +25,7 @@ export function retire(session: LiveSession, partId: string, approvalId: string,
 }
 
 /** The id follows from the call's place, so that a crash cannot change one that someone has already seen. */
-export function requestApproval(session: LiveSession, { step, position, call, plan }: CallInput): PendingApproval {
+export function requestApproval(session: LiveSession, { step, position, call, plan }: WholeCall): PendingApproval {
   const { timeout, needsSignature } = plan.approval!;
   const id = `${fingerprint(session.state.incarnation).replace('-', '').slice(0, 10)}-${step}-${position}`;
   const deadline = timeout === undefined ? undefined : new Date(Date.now() + timeout).toISOString();

@@ -1,4 +1,4 @@
-import { condition } from '@temporalio/workflow';
+import { condition, sleep } from '@temporalio/workflow';
 import { timeoutFailure } from '../core/outcomes.js';
 import { SUB_AGENT_SEND_ID } from '../core/protocol.js';
 import type { HookNotice } from '../core/steps.js';
@@ -10,10 +10,12 @@ import type { LiveSession } from './live-session.js';
 import { openForNews } from './opening.js';
 import { isReplayingFirstRelease } from './releases.js';
 import { signalWorkflow } from './reply.js';
-import { mayRollOver, rolloverOverdue } from './rollover.js';
+import { mustLeaveActivities, mustLeaveWait } from './rollover.js';
 import { abortOperation, cancel } from './signals.js';
 import { enforceTimeBudget } from './time-budget.js';
 import { isPaused, pendingApprovals } from './waits.js';
+
+const CLOSE_AFTER_IDLE_MS = 7 * 24 * 60 * 60 * 1000;
 
 /** What goes on beside the turn. None of it ever returns. */
 export function runBackground(session: LiveSession): Promise<never> {
@@ -23,6 +25,8 @@ export function runBackground(session: LiveSession): Promise<never> {
     openForNews(session),
     checkDecisions(session),
     saveJournal(session),
+    answerWithoutStore(session),
+    closeWhenLongIdle(session),
     expireSends(session),
     enforceTimeBudget(session),
     reportToParent(session),
@@ -34,9 +38,9 @@ export function runBackground(session: LiveSession): Promise<never> {
 async function runHook(session: LiveSession, hook: HookNotice['hook']): Promise<never> {
   const { state } = session;
   const next = () => state.notices.find((notice) => notice.hook === hook);
-  const yieldsToRollover = () => mayRollOver(session) && !isReplayingFirstRelease();
+  const yieldsToRollover = () => mustLeaveWait(session) && !isReplayingFirstRelease();
   for (;;) {
-    await condition(() => !!next() && !rolloverOverdue() && !yieldsToRollover());
+    await condition(() => !!next() && !mustLeaveActivities(session) && !yieldsToRollover());
     const notice = next()!;
     const input = { session: session.ref, journal: session.carryJournal(), notice };
     session.hooksInFlight++;
@@ -55,11 +59,35 @@ async function runHook(session: LiveSession, hook: HookNotice['hook']): Promise<
 /** Entries normally ride the next model step. This saves those that the workflow would otherwise sleep on. */
 async function saveJournal(session: LiveSession): Promise<never> {
   for (;;) {
-    await condition(() => session.state.opened && session.hasUncarriedEntries);
+    await condition(() => session.state.opened && session.hasUncarriedEntries && !session.isOutOfStep);
     // Another activity may have been scheduled in the same instant.
     if (!session.hasUncarriedEntries) continue;
     const input = { session: session.ref, journal: session.carryJournal() };
-    await dispatch(session, 'saveSession', input, { needs: 'store', summary: `Now ${session.stateName}` });
+    // Nobody may learn of an approval from a task that can still be lost, or their answer could find none pending.
+    const localFirst = !input.journal.pendingApprovals.length && !session.stalled;
+    await dispatch(session, 'saveSession', input, { needs: 'store', summary: `Now ${session.stateName}`, localFirst });
+  }
+}
+
+/** A cancel or a timeout reaches the workflows that wait for it even while the store is down. */
+async function answerWithoutStore(session: LiveSession): Promise<never> {
+  const isOwed = () => session.unsaved.some(({ operation, outcome }) => outcome && operation.replyTo?.length);
+  for (;;) {
+    await condition(() => isOwed() && !!session.stalled);
+    session.answerCallers(session.unsaved);
+  }
+}
+
+/** An open workflow costs more than a closed one, and the next send revives the session. One timer serves many turns. */
+async function closeWhenLongIdle(session: LiveSession): Promise<never> {
+  const { state } = session;
+  const limit = () => state.facts.closeAfterIdleMs ?? CLOSE_AFTER_IDLE_MS;
+  const isIdle = () => state.opened && !state.queue.length && !state.closing && !state.closeWhenIdle && !state.problem;
+  for (;;) {
+    await condition(() => isIdle() && !isReplayingFirstRelease());
+    const left = (state.activeAt ??= Date.now()) + limit() - Date.now();
+    if (left > 0) await sleep(left, { summary: 'Close when idle' });
+    else state.closing ||= isIdle();
   }
 }
 
@@ -83,7 +111,7 @@ function reportOf(session: LiveSession): ChildReport {
     approvals: pendingApprovals(batch),
     paused: isPaused(batch),
     stalled: session.stalled,
-    outcome: session.findOutcome(SUB_AGENT_SEND_ID)?.outcome,
+    outcome: session.isCertain(SUB_AGENT_SEND_ID) ? session.findOutcome(SUB_AGENT_SEND_ID)?.outcome : undefined,
   };
 }
 

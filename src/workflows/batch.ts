@@ -1,4 +1,5 @@
 import { condition } from '@temporalio/workflow';
+import type { StepMessage } from '../core/journal.js';
 import { LIMITS } from '../core/limits.js';
 import { toolCallsOf, type ToolError, type ToolResult } from '../core/messages.js';
 import { ASK_USER } from '../core/protocol.js';
@@ -10,12 +11,13 @@ import {
   awaitApproval,
   awaitSubAgent,
   awaitWaking,
-  runLocally,
+  replayLocalCall,
   runOnWorker,
   type Call,
 } from './call.js';
 import type { LiveSession } from './live-session.js';
-import { mayRollOver } from './rollover.js';
+import { isReplayingFirstRelease } from './releases.js';
+import { mustLeaveWait } from './rollover.js';
 import type { Batch, Operation } from './state.js';
 
 function unansweredCalls(session: LiveSession, operation: Operation, batch: Batch): Call[] {
@@ -41,17 +43,17 @@ export async function runCalls(session: LiveSession, operation: Operation, batch
   answerRest(session, operation, batch, ({ input }) => input.position >= LIMITS.callsPerReply && tooMany);
   const calls = unansweredCalls(session, operation, batch);
 
-  // Local results all travel in one workflow task, which gRPC limits to 4 MB.
   const isLocal = ({ input: { plan } }: Call) => plan.local && !plan.approval && !plan.pinned;
-  const locally = !batch.triedLocally && calls.length <= LIMITS.callsInFlight && calls.every(isLocal);
+  const wasLocal =
+    !batch.triedLocally && calls.length <= LIMITS.callsInFlight && calls.every(isLocal) && isReplayingFirstRelease();
   batch.triedLocally = true;
   let failed = !!fatalFailureOf(batch);
 
   const carryOn = async (call: Call) => {
     const { input, progress } = call;
     const isOpen = () => !batch.results[input.position] && !operation.abort;
-    if (locally && isOpen() && !failed) await runLocally(call);
-    while (isOpen() && !failed && !mayRollOver(session)) {
+    if (wasLocal && isOpen() && !failed) await replayLocalCall(call);
+    while (isOpen() && !failed && !mustLeaveWait(session)) {
       if (progress.child) await awaitSubAgent(call);
       else if (progress.wakeAt) await awaitWaking(call);
       else if (input.plan.approval && !progress.decision?.approved) await awaitApproval(call);
@@ -109,13 +111,16 @@ export function answerInterrupted(
 
 /** Commits a reply together with the results of its calls, which must all have one. */
 export function commitBatch(session: LiveSession, { reply, results, progress }: Batch): void {
-  const { message, usage, contextTokens } = reply;
+  const { message, usage, contextTokens, draft } = reply;
   for (const called of results) session.spend(called!.usage);
   const content = results.map((called, position) => withEditNote(called!.result, progress[position]?.decision?.input));
-  session.commitStep(
-    message,
-    ...(content.length ? [{ role: 'tool' as const, id: `${message.id}.results`, content }] : []),
+  const stored = results.map((called, position) =>
+    called!.draft && called!.result === content[position] ? { draft: called!.draft } : content[position]!,
   );
+  const answers = <Result>(items: Result[]) =>
+    items.length ? [{ role: 'tool' as const, id: `${message.id}.results`, content: items }] : [];
+  const forStore: StepMessage[] = [draft ? { draft } : message, ...answers(stored)];
+  session.commitStep([message, ...answers(content)], forStore);
   session.emit({ type: 'step:end', usage, contextTokens });
 }
 

@@ -1,27 +1,30 @@
-import { condition, scheduleLocalActivity } from '@temporalio/workflow';
-import { errorResult, type ToolError } from '../core/messages.js';
+import { condition } from '@temporalio/workflow';
+import { errorResult, type ToolCallPart, type ToolError } from '../core/messages.js';
 import { publicMessageOf } from '../core/outcomes.js';
 import type { Outcome } from '../core/protocol.js';
-import { LOCAL_CALL_PREFIX, type CallInput, type CallResult } from '../core/steps.js';
+import type { CallInput, CallResult } from '../core/steps.js';
 import type { Stats } from '../core/usage.js';
 import { requestApproval, withdraw } from './approvals.js';
 import { awaitChild, linkFor, spawn } from './children.js';
 import { decide, isBeingChecked } from './decisions.js';
 import { dispatch, summarise } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
-import { mayRollOver } from './rollover.js';
+import { scheduleLocally } from './local.js';
+import { mustLeaveWait } from './rollover.js';
 import type { Batch, CallProgress, Operation } from './state.js';
 
 /** Covers the time that an attempt spends outside the tool, whose own timeout the activity enforces. */
 const TIMEOUT_MARGIN_MS = 60_000;
 const YEAR_MS = 365 * 24 * 60 * 60 * 1000;
 
+export type WholeCall = Omit<CallInput, 'call'> & { call: ToolCallPart };
+
 /** One call of the active batch. */
 export interface Call {
   session: LiveSession;
   operation: Operation;
   batch: Batch;
-  input: CallInput;
+  input: WholeCall;
   progress: CallProgress;
 }
 
@@ -44,7 +47,7 @@ export function answerCall({ session, batch, input, progress }: Call, answer: An
 /** Waits in the workflow, holding no worker. Returns false if it was cut short by anything but the clock. */
 async function reaches(time: number, summary: string, call: Call, isOver: () => boolean): Promise<boolean> {
   const { session, operation } = call;
-  const ends = () => isOver() || !!operation.stopping || !!operation.abort || mayRollOver(session);
+  const ends = () => isOver() || !!operation.stopping || !!operation.abort || mustLeaveWait(session);
   return !(await condition(ends, Math.max(1, time - Date.now()), { summary: summarise(summary) }));
 }
 
@@ -69,7 +72,7 @@ export async function awaitApproval(call: Call): Promise<void> {
 
 /** A decision that was given in time is not beaten by the time that its check takes. */
 async function denyUnanswered({ session, operation }: Call, approvalId: string): Promise<void> {
-  const isInterrupted = () => !!operation.stopping || !!operation.abort || mayRollOver(session);
+  const isInterrupted = () => !!operation.stopping || !!operation.abort || mustLeaveWait(session);
   if (isBeingChecked(session, approvalId))
     await condition(() => !isBeingChecked(session, approvalId) || isInterrupted());
   if (isBeingChecked(session, approvalId)) return;
@@ -100,25 +103,24 @@ export async function awaitSubAgent(call: Call): Promise<void> {
   if (outcome) answerWithOutcome(call, outcome);
 }
 
-const describe = ({ call }: CallInput) => `${call.name} ${JSON.stringify(call.parameters)}`;
+const describe = ({ call }: WholeCall) => `${call.name} ${JSON.stringify(call.parameters)}`;
 
 export async function runOnWorker(call: Call): Promise<void> {
-  const {
-    session,
-    operation,
-    progress: { decision },
-  } = call;
-  const parameters = decision?.input ?? call.input.call.parameters;
-  const input = {
-    ...call.input,
-    call: { ...call.input.call, parameters },
+  const { session, operation, batch, input: whole } = call;
+  const { decision } = call.progress;
+  const { plan } = whole;
+  const { draft } = batch.reply;
+  const input: CallInput = {
+    ...whole,
+    call: draft ? { draft, name: whole.call.name } : whole.call,
     approval: decision && { reason: decision.reason, edited: !!decision.input },
+    editedInput: decision?.input,
   };
   const called = await dispatch(session, 'callTool', input, {
-    needs: input.plan.pinned ? 'machine' : 'agent',
-    summary: describe(input),
-    startToCloseTimeout: input.plan.timeout + TIMEOUT_MARGIN_MS,
-    heartbeatTimeout: '4s',
+    needs: plan.pinned ? 'machine' : 'agent',
+    summary: describe({ ...whole, call: { ...whole.call, parameters: decision?.input ?? whole.call.parameters } }),
+    localFirst: plan.local ?? !plan.isSlow,
+    startToCloseTimeout: plan.timeout + TIMEOUT_MARGIN_MS,
     finishesBeforeMoving: true,
     abandonIf: () => !!operation.abort,
   });
@@ -127,18 +129,11 @@ export async function runOnWorker(call: Call): Promise<void> {
   operation.abort ??= called.failure;
 }
 
-export async function runLocally(call: Call): Promise<void> {
-  const options = {
-    summary: summarise(describe(call.input)),
-    startToCloseTimeout: '3s',
-    retry: { maximumAttempts: 1 },
-  } as const;
-  const called = await scheduleLocalActivity<CallResult | null>(
-    `${LOCAL_CALL_PREFIX}${call.input.call.name}`,
-    [call.input],
-    options,
-  ).catch(() => null);
-  if (called) await take(call, called);
+/** Only replays what release 0.1.0 did for a tool that was marked `local`. */
+export async function replayLocalCall(call: Call): Promise<void> {
+  const request = { name: 'callTool', taskQueue: '' } as const;
+  const called = await scheduleLocally(call.input, request, summarise(describe(call.input)));
+  if (!called.handover) await take(call, called as CallResult);
 }
 
 async function take(call: Call, called: CallResult): Promise<void> {

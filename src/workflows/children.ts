@@ -1,8 +1,10 @@
+import { WorkflowExecutionAlreadyStartedError } from '@temporalio/common';
 import { condition, startChild, workflowInfo } from '@temporalio/workflow';
 import type { SessionIdentity } from '../core/journal.js';
 import { fingerprint } from '../core/json.js';
 import { LIMITS } from '../core/limits.js';
 import {
+  STORE_MEMO,
   SUB_AGENT_SEND_ID,
   WORKFLOW_TYPE,
   type Failure,
@@ -10,14 +12,15 @@ import {
   type PendingApproval,
   type Stall,
 } from '../core/protocol.js';
-import type { CallInput, Delegation } from '../core/steps.js';
+import type { Delegation } from '../core/steps.js';
 import { noUsage } from '../core/usage.js';
 import { announce, retire } from './approvals.js';
+import type { WholeCall } from './call.js';
 import { dispatch, summarise } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
 import { isReplayingFirstRelease } from './releases.js';
 import { signalWorkflow } from './reply.js';
-import { mayRollOver } from './rollover.js';
+import { mustLeaveWait } from './rollover.js';
 import type { Batch, CallProgress, Child, Link, Operation } from './state.js';
 
 /** Children outlive their parent's run, and a later run has no handle on them. So both sides ask now and then. */
@@ -62,7 +65,7 @@ export function linkFor(session: LiveSession, batch: Batch, position: number): L
 
 export async function spawn(
   session: LiveSession,
-  input: CallInput,
+  input: WholeCall,
   delegation: Delegation,
   link: Link,
   progress: CallProgress,
@@ -86,11 +89,11 @@ export async function spawn(
           subAgent: start,
           message: delegation.message,
           id: SUB_AGENT_SEND_ID,
-          generatedId: true,
           traceparent,
           closeWhenIdle: true,
         },
       ],
+      memo: { [STORE_MEMO]: session.ref.store },
       parentClosePolicy: 'ABANDON',
       workflowTaskTimeout: workflowInfo().taskTimeoutMs,
       staticSummary: summarise(`Sub-agent ${call.name}: ${delegation.message}`),
@@ -98,8 +101,13 @@ export async function spawn(
     session.childrenStarted.add(child);
     // A child that ends by itself has reported first.
     handle.result().catch(() => (child.outcome ??= lost("The sub-agent's workflow was ended.")));
-  } catch {
-    child.outcome = lost('The sub-agent could not be started.');
+  } catch (error) {
+    // A run that a reset or a restore has undone may have started it.
+    const isRunning = error instanceof WorkflowExecutionAlreadyStartedError && !isReplayingFirstRelease();
+    const isReached = isRunning && (await signalWorkflow(session, id, 'attach', { host, asksForReport: true }));
+    if (!isRunning) child.outcome = lost('The sub-agent could not be started.');
+    // It has just ended, and gives its stored outcome when it is started again.
+    else if (!isReached) progress.child = undefined;
   }
   session.messagesInFlight--;
 }
@@ -115,7 +123,7 @@ export async function awaitChild(
     if (!(await signalWorkflow(session, child.id, name, argument)))
       child.outcome ??= lost("The sub-agent's workflow is gone.");
   };
-  const isOver = () => !!child.outcome || !!operation.abort || mayRollOver(session);
+  const isOver = () => !!child.outcome || !!operation.abort || mustLeaveWait(session);
   const mustStop = () => !!operation.stopping && !child.stopped;
   while (!isOver()) {
     const hasNews = () => isOver() || mustStop() || child.host !== state.host;
@@ -152,7 +160,7 @@ export async function childrenEnded(session: LiveSession, batch: Batch): Promise
   );
   const error: Failure = { kind: 'abort', code: 'cancelled', message: 'The sub-agent was cancelled while it ran.' };
   for (const [index, child] of late.entries())
-    child.outcome ??= { ok: false, error, usage: tallied.done ? tallied.value[index]! : noUsage() };
+    child.outcome ??= { ok: false, error, usage: tallied.done ? tallied.value.spent[index]! : noUsage() };
 }
 
 export function takeReport(session: LiveSession, { id, approvals, paused, stalled, outcome }: ChildReport): void {

@@ -1,7 +1,6 @@
 import {
   DefaultFailureConverter,
   defaultPayloadConverter,
-  encodingKeys,
   type Payload,
   type PayloadConverter,
 } from '@temporalio/common';
@@ -10,11 +9,11 @@ import { ENCRYPTION_FLAG, INLINE_MARK } from '../core/protocol.js';
 /** Stands in for a payload that cannot be decoded. Throwing would wedge the workflow before any handler runs. */
 export const UNDECODABLE = Symbol('undecodable');
 
-const inlineValues = new WeakSet<object>();
+const inlineValues = new WeakMap<object, 'answer' | 'state'>();
 
-/** Marks an answer for an outside caller, so that it is not offloaded to the store. */
-export function inline<T extends object>(value: T): T {
-  inlineValues.add(value);
+/** Keeps a value in Temporal: an answer, as its caller has no store, or state that must outlive a restore of the store. */
+export function inline<T extends object>(value: T, kind: 'answer' | 'state' = 'answer'): T {
+  inlineValues.set(value, kind);
   return value;
 }
 
@@ -26,8 +25,9 @@ export const failureConverter = new DefaultFailureConverter({
 export const payloadConverter: PayloadConverter = {
   toPayload(value: unknown): Payload {
     const payload = defaultPayloadConverter.toPayload(value);
-    if (!inlineValues.has(value as object)) return payload;
-    return { ...payload, metadata: { ...payload.metadata, [INLINE_MARK]: encodingKeys.METADATA_ENCODING_JSON } };
+    const kind = inlineValues.get(value as object);
+    if (!kind) return payload;
+    return { ...payload, metadata: { ...payload.metadata, [INLINE_MARK]: new TextEncoder().encode(kind) } };
   },
   fromPayload<T>(payload: Payload): T {
     try {

@@ -6,7 +6,7 @@ import { dispatch } from './dispatch.js';
 import type { LiveSession } from './live-session.js';
 import { isReplayingFirstRelease } from './releases.js';
 import { signalWorkflow } from './reply.js';
-import { rolloverOverdue } from './rollover.js';
+import { mustLeaveActivities } from './rollover.js';
 import type { ProposedDecision } from './state.js';
 import { pendingApprovals } from './waits.js';
 
@@ -35,7 +35,7 @@ export function proposeDecision(session: LiveSession, proposed: ProposedDecision
 export async function checkDecisions(session: LiveSession): Promise<never> {
   const { state } = session;
   for (;;) {
-    await condition(() => !!state.decisions?.length && !rolloverOverdue());
+    await condition(() => !!state.decisions?.length && !mustLeaveActivities(session));
     const proposed = state.decisions![0]!;
     const verdict = await check(session, proposed);
     if (!verdict) continue;

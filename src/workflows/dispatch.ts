@@ -7,25 +7,33 @@ import {
   workflowInfo,
   type ActivityOptions,
 } from '@temporalio/workflow';
-import { machineQueueOf, storeQueueOf, type Failure } from '../core/protocol.js';
+import { OutOfStep } from '../core/errors.js';
+import { configuredQueueOf, machineQueueOf, storeQueueOf, type Failure } from '../core/protocol.js';
 import {
   activityKeyOf,
   type ActivityInput,
   type ActivityName,
   type ActivityOutput,
   type FailureDetails,
+  type Receipt,
 } from '../core/steps.js';
 import { escapeMarkdown, oneLine } from '../core/text.js';
 import type { Stats } from '../core/usage.js';
 import { UNDECODABLE } from './converter.js';
 import type { LiveSession } from './live-session.js';
+import { scheduleLocally } from './local.js';
+import { isReplayingFirstRelease } from './releases.js';
 import { rolloverOverdue } from './rollover.js';
 import { endActivity } from './stalls.js';
 
-export interface DispatchOptions extends Pick<ActivityOptions, 'heartbeatTimeout' | 'startToCloseTimeout'> {
+export interface DispatchOptions extends Pick<ActivityOptions, 'startToCloseTimeout'> {
   summary: string;
   /** An activity that runs no user code can run in any process. */
   needs: 'machine' | 'agent' | 'store';
+  /** It is likely to be quick, so it is tried as a local activity first. */
+  localFirst?: boolean;
+  /** It is what runs while the session is out of step. */
+  reconciles?: boolean;
   /** Stops waiting at once. */
   abandonIf?: () => boolean;
   /** Stops waiting after this many milliseconds, or as soon as the activity has `stalled`. */
@@ -42,6 +50,9 @@ export type Dispatched<T> = { done: true; value: T } | { done: false; failure?: 
 /** Attempts are unlimited here because Temporal counts a lost worker as one. Activities set their own limits. */
 const RETRY = { initialInterval: '100ms', backoffCoefficient: 1.5, maximumInterval: '5s' } as const;
 
+/** Leases find a dead worker sooner. This is for an activity that the store knew nothing of. */
+const HEARTBEAT_TIMEOUT = '20s';
+
 export const summarise = (text: string): string => escapeMarkdown(oneLine(text, 120));
 
 function queueFor({ state }: LiveSession, needs: DispatchOptions['needs']): string {
@@ -49,7 +60,8 @@ function queueFor({ state }: LiveSession, needs: DispatchOptions['needs']): stri
   const { agent, machine } = state.identity;
   if (needs === 'store') return storeQueueOf(taskQueue);
   if (!agent) return state.host ?? storeQueueOf(taskQueue);
-  return needs === 'machine' && machine ? machineQueueOf(taskQueue, machine) : taskQueue;
+  const fleetQueue = configuredQueueOf(taskQueue);
+  return needs === 'machine' && machine ? machineQueueOf(fleetQueue, machine) : fleetQueue;
 }
 
 /** Activities report a final failure as a non-retryable error whose type is the failure's code. */
@@ -69,19 +81,58 @@ export async function dispatch<Name extends ActivityName>(
   session: LiveSession,
   name: Name,
   input: ActivityInput<Name>,
-  { needs, summary, abandonIf, giveUpAfter, windDownIf, finishesBeforeMoving, ...timeouts }: DispatchOptions,
+  options: DispatchOptions,
 ): Promise<Dispatched<ActivityOutput<Name>>> {
-  const taskQueue = queueFor(session, needs);
+  const isHeldBack = () => session.isOutOfStep && !options.reconciles;
+  if (isHeldBack()) return options.giveUpAfter ? { done: false, gaveUp: true } : { done: false };
+
+  const key = activityKeyOf(name, input);
+  const taskQueue = queueFor(session, options.needs);
+  const summary = summarise(options.summary);
+  session.activities.set(key, undefined);
+  let tried: Receipt | undefined;
+  if (options.localFirst && session.localRun.hasRoom && !isReplayingFirstRelease())
+    tried = await session.localRun.join(scheduleLocally(input, { name, taskQueue }, summary));
+  const args = tried?.handover ? [input, tried.handover] : [input];
+  const result =
+    tried && !tried.handover
+      ? { done: true as const, value: tried }
+      : await runOrdinarily(session, { name, key, args, taskQueue, isHeldBack }, { ...options, summary });
+  endActivity(session, key);
+
+  if (!result.done && result.failure?.code === OutOfStep.code) session.isOutOfStep = true;
+  if (isHeldBack()) return { done: false };
+  if (!result.done) return result;
+  if (result.value === UNDECODABLE) throw new Error(`The result of ${name} is missing from the store`);
+  // Release 0.1.0 gave no receipts, and for some activities no result.
+  const { stored, heldMs: _heldMs, ...value } = (result.value ?? {}) as Receipt;
+  if ('journal' in input && input.journal && !options.reconciles)
+    session.acknowledge(stored ?? { seq: input.journal.seq });
+  return isHeldBack() ? { done: false } : { done: true, value: value as ActivityOutput<Name> };
+}
+
+interface Ordinary {
+  name: ActivityName;
+  key: string;
+  args: unknown[];
+  taskQueue: string;
+  isHeldBack(this: void): boolean;
+}
+
+async function runOrdinarily(
+  session: LiveSession,
+  { name, key, args, taskQueue, isHeldBack }: Ordinary,
+  { needs, summary, abandonIf, giveUpAfter, windDownIf, finishesBeforeMoving, startToCloseTimeout }: DispatchOptions,
+): Promise<Dispatched<unknown>> {
   const scope = new CancellationScope();
-  let result: Dispatched<ActivityOutput<Name>> | undefined;
+  let result: Dispatched<unknown> | undefined;
   scope
     .run(() =>
-      scheduleActivity<ActivityOutput<Name>>(name, [input], {
+      scheduleActivity(name, args, {
         taskQueue,
-        summary: summarise(summary),
-        startToCloseTimeout: '10m',
-        heartbeatTimeout: '3s',
-        ...timeouts,
+        summary,
+        startToCloseTimeout: startToCloseTimeout ?? '10m',
+        heartbeatTimeout: HEARTBEAT_TIMEOUT,
         retry: RETRY,
         cancellationType: 'WAIT_CANCELLATION_COMPLETED',
       }),
@@ -91,22 +142,16 @@ export async function dispatch<Name extends ActivityName>(
       (error: unknown) => (result = { done: false, ...endingOf(error) }),
     );
 
-  const key = activityKeyOf(name, input);
   const hasMoved = () => queueFor(session, needs) !== taskQueue;
   const givesUp = () => giveUpAfter === 'stalled' && !!session.activities.get(key);
-  const isOver = () => !!result || !!abandonIf?.() || (hasMoved() && !finishesBeforeMoving) || rolloverOverdue();
+  const mustLeave = () => rolloverOverdue() || isHeldBack();
+  const isOver = () => !!result || !!abandonIf?.() || (hasMoved() && !finishesBeforeMoving) || mustLeave();
   const isUnwanted = () => isOver() || hasMoved() || !!windDownIf?.() || givesUp();
-  session.activities.set(key, undefined);
   const isLate =
     (await (typeof giveUpAfter === 'number' ? condition(isUnwanted, giveUpAfter) : condition(isUnwanted))) === false;
   const gaveUp = !result && (isLate || givesUp());
   if (!result) scope.cancel();
   if (!gaveUp && !isOver()) await condition(isOver);
-  endActivity(session, key);
-
-  if (gaveUp) return { done: false, gaveUp };
-  if (!result?.done) return result ?? { done: false };
-  if ((result.value as unknown) === UNDECODABLE) throw new Error(`The result of ${name} is missing from the store`);
-  if ('journal' in input && input.journal) session.acknowledge(input.journal.seq);
-  return result;
+  if (result) session.localRun.restart();
+  return gaveUp ? { done: false, gaveUp } : (result ?? { done: false });
 }

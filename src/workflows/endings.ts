@@ -1,6 +1,7 @@
+import type { Ending } from '../core/journal.js';
 import type { Failure } from '../core/protocol.js';
 import type { ModelReply } from '../core/steps.js';
-import type { Ending, Operation, TurnState } from './state.js';
+import type { Operation, TurnState } from './state.js';
 
 export const outOfSteps = (turn: TurnState): Ending => ({
   error: {

@@ -1,20 +1,38 @@
 import { workflowInfo } from '@temporalio/workflow';
+import { fitApprovals, fitOutcome } from '../core/answers.js';
 import type { TurnEventBody } from '../core/events.js';
 import {
   applyReplacement,
+  markAfter,
+  marksDiffer,
   type Journal,
   type JournalEntry,
+  type Position,
   type Replacement,
   type SessionRef,
+  type StepMessage,
+  type StorePosition,
+  type TurnProgress,
 } from '../core/journal.js';
+import { LIMITS } from '../core/limits.js';
+import { sizeOf } from '../core/long-texts.js';
 import { textOf, type Message } from '../core/messages.js';
 import { lastTurnOf } from '../core/outcomes.js';
-import type { Failure, Outcome, OutcomeRecord, SessionStateName, Stall } from '../core/protocol.js';
+import { STORE_MEMO } from '../core/protocol.js';
+import type {
+  ConversationVersion,
+  Failure,
+  Outcome,
+  OutcomeRecord,
+  SessionStateName,
+  Stall,
+} from '../core/protocol.js';
 import { oneLine } from '../core/text.js';
 import { addUsage, noUsage, type Stats } from '../core/usage.js';
-import { fitOutcome, sizeOf } from './answers.js';
+import { LocalRun } from './local.js';
+import { isReplayingFirstRelease } from './releases.js';
 import { sendReplies } from './reply.js';
-import type { Child, Operation, SessionState } from './state.js';
+import type { Child, Operation, SessionState, Unsaved } from './state.js';
 import { isPaused, pendingApprovals } from './waits.js';
 
 const IN_A_SUB_AGENT = 'In a sub-agent: ';
@@ -22,7 +40,6 @@ const IN_A_SUB_AGENT = 'In a sub-agent: ';
 const RECENT_OUTCOMES = 256;
 const RECENT_OUTCOME_CHARACTERS = 2 * 1024 * 1024;
 const RECENT_REFUSALS = 10;
-const LISTED_APPROVAL_CHARACTERS = 16 * 1024;
 
 /** An operation, or as much of one as a signal gave that never joined the queue. */
 type Settling = Pick<Operation, 'id'> & Partial<Operation>;
@@ -41,6 +58,11 @@ export class LiveSession {
   readonly activities = new Map<string, Stall | undefined>();
   /** Temporal tells this run when one of these ends. */
   readonly childrenStarted = new WeakSet<Child>();
+  readonly localRun = new LocalRun();
+  /** The store is not where the journal takes it to be. Nothing goes on until the two are reconciled. */
+  isOutOfStep = false;
+  /** The conversation that the store last said it has. */
+  storedVersion?: ConversationVersion;
   closed = false;
   /** Characters of messages that this run started with, and has added. History's own size leaves offloaded ones out. */
   readonly weight = { inherited: 0, added: 0 };
@@ -55,7 +77,9 @@ export class LiveSession {
 
   get ref(): SessionRef {
     const { incarnation, identity } = this.state;
-    return { id: workflowInfo().workflowId, incarnation, ...identity };
+    const { workflowId, memo } = workflowInfo();
+    const store = memo?.[STORE_MEMO];
+    return { id: workflowId, incarnation, store: typeof store === 'string' ? store : undefined, ...identity };
   }
 
   get stateName(): SessionStateName {
@@ -83,33 +107,104 @@ export class LiveSession {
     return this.state.seq > this.#carriedSeq;
   }
 
-  /** The journal, for an activity that is about to be scheduled. Call `acknowledge` if it succeeds. */
+  get unsaved(): Unsaved[] {
+    return this.state.unsaved ?? [];
+  }
+
+  get savedPosition(): Position {
+    const { seq, journal, savedMark } = this.state;
+    return { seq: seq - journal.length, mark: savedMark };
+  }
+
+  /** The journal, for an activity that is about to be scheduled. Call `acknowledge` with what the store answers. */
   carryJournal(): Journal {
-    const { seq, journal, usage, workedMs, turn, host } = this.state;
-    this.#carriedSeq = seq;
-    const runStartedAt = workflowInfo().runStartTime.getTime();
+    this.#carriedSeq = this.state.seq;
+    return { ...this.summariseJournal(), entries: [...this.state.journal], markBefore: this.state.savedMark };
+  }
+
+  /** The journal as it would be if the store had all its entries. */
+  summariseJournal(): Journal {
+    const { seq, usage, workedMs, turn, host, queue } = this.state;
+    const { startedAt: _at, lastText: _text, step, batch, ...progress } = turn ?? {};
     return {
       seq,
-      entries: [...journal],
+      entries: [],
+      markBefore: this.#lastMark,
+      progress: turn && {
+        ...(progress as TurnProgress),
+        repliedStep: batch && step,
+        isUnverified: queue[0]!.isUnverified,
+      },
+      isStopping: queue[0]?.stopping,
       state: this.stateName,
-      pendingApprovals: pendingApprovals(turn?.batch, LISTED_APPROVAL_CHARACTERS),
+      pendingApprovals: fitApprovals(pendingApprovals(batch), LIMITS.listedApprovals),
       queued: this.queued,
       stalled: this.stalled,
       host,
       usage,
       workedMs,
-      runStartedAt,
+      runStartedAt: workflowInfo().runStartTime.getTime(),
     };
   }
 
-  acknowledge(seq: number): void {
-    const { journal } = this.state;
-    journal.splice(0, journal.length - (this.state.seq - seq));
+  get #lastMark(): string | undefined {
+    const { journal, savedMark } = this.state;
+    return journal.length ? journal.at(-1)!.mark : savedMark;
+  }
+
+  /** Takes the store's word on where it stands, which shows if it has entries that are not this journal's. */
+  acknowledge(stored: Position | StorePosition): void {
+    const { journal, savedMark } = this.state;
+    const fresh = stored.seq - this.savedPosition.seq;
+    if (fresh < 0) return;
+    const ownMark = fresh ? journal[fresh - 1]?.mark : savedMark;
+    if (fresh > journal.length || marksDiffer(ownMark, stored.mark)) return void (this.isOutOfStep = true);
+    if ('epoch' in stored) this.storedVersion = stored;
+    this.confirm(stored.seq);
+  }
+
+  /** The store has the entries up to this one. */
+  confirm(seq: number): void {
+    const { state } = this;
+    const saved = state.journal.splice(0, seq - this.savedPosition.seq);
+    if (saved.length) state.savedMark = saved.at(-1)!.mark;
+    this.answerCallers(this.unsaved.filter((change) => change.seq <= seq));
+    state.unsaved = this.unsaved.filter((change) => change.seq > seq);
+  }
+
+  /** Drops the journal, to go on from where the store stands. */
+  startAgainAt(stored: StorePosition, messages: Message[]): void {
+    Object.assign(this.state, { seq: stored.seq, savedMark: stored.mark, journal: [] });
+    this.#carriedSeq = stored.seq;
+    this.storedVersion = stored;
+    this.messages = messages;
+    this.checkpoints.clear();
+    this.isOutOfStep = false;
+  }
+
+  /** For an operation that the latest entry begins or ends. */
+  noteUnsaved(operation: Operation, outcome?: Outcome): void {
+    (this.state.unsaved ??= []).push({ seq: this.state.seq, operation: { ...operation }, outcome });
+  }
+
+  /** Whether an operation's outcome may be told: the store has it, or is down and cannot say otherwise. */
+  isCertain(id: string): boolean {
+    return !!this.stalled || !this.unsaved.some(({ operation }) => operation.id === id);
+  }
+
+  answerCallers(changes: Unsaved[]): void {
+    for (const { operation, outcome } of changes) {
+      if (!outcome) continue;
+      sendReplies(this, operation.replyTo ?? [], operation.id, outcome);
+      operation.replyTo = undefined;
+    }
   }
 
   record(entry: JournalEntry): void {
-    this.state.seq++;
-    this.state.journal.push(entry);
+    const { state } = this;
+    state.journal.push({ ...entry, mark: markAfter(this.#lastMark, entry) });
+    state.seq++;
+    state.activeAt = Date.now();
   }
 
   /** Has the session's state written to the store, though there is no other news. */
@@ -131,10 +226,11 @@ export class LiveSession {
     this.weight.added += sizeOf(messages);
   }
 
-  commitStep(...messages: Message[]): void {
+  /** `forStore` are the same messages, with drafts in the place of what the store has already. */
+  commitStep(messages: Message[] = [], forStore: StepMessage[] = messages): void {
     const turn = this.state.turn!;
     this.append(...messages);
-    this.record({ type: 'step', step: turn.step!, messages });
+    this.record({ type: 'step', step: turn.step!, messages: forStore });
     turn.step = turn.batch = undefined;
   }
 
@@ -168,7 +264,15 @@ export class LiveSession {
     if (isLast) this.state.last = lastTurnOf(id, outcome);
     const unsent = isLast && outcome.error?.kind === 'model' && request?.message ? request : undefined;
     this.record({ type: 'outcome', id, fingerprint, ...stored, isLast, isRetry: !!operation.retry, request: unsent });
-    this.remember(operation, { id, fingerprint, outcome });
+    const queued = this.state.queue.find((candidate) => candidate.id === id);
+    const waitsForStore = queued && !isReplayingFirstRelease();
+    if (waitsForStore) this.noteUnsaved(queued, fitOutcome(outcome));
+    this.remember(waitsForStore ? { id } : operation, { id, fingerprint, outcome });
+  }
+
+  tellResultHook({ type, id }: Operation): void {
+    const { facts, notices } = this.state;
+    if (type === 'send' && facts.listeners?.includes('onResult')) notices.push({ hook: 'onResult', id });
   }
 
   reject(operation: Settling, error: Failure): void {

@@ -59,7 +59,7 @@ export async function openForNews(session: LiveSession): Promise<never> {
 async function dispatchOpening(session: LiveSession, options: DispatchOptions): Promise<Opened | undefined> {
   const startedAt = workflowInfo().startTime.getTime();
   const input = { session: session.ref, startedAt, withoutAgent: options.needs === 'store' };
-  const opening = await dispatch(session, 'openSession', input, options);
+  const opening = await dispatch(session, 'openSession', input, { ...options, localFirst: true });
   if (opening.done) return opening.value;
   if (opening.failure) throw ApplicationFailure.nonRetryable(opening.failure.message, opening.failure.code);
 }
@@ -67,7 +67,7 @@ async function dispatchOpening(session: LiveSession, options: DispatchOptions): 
 function takeStored(session: LiveSession, opened: Opened): void {
   const { state } = session;
   const { storeId, identity, revived, messages, epoch, step, usage, workedMs, last } = opened;
-  upsertMemo({ [STORE_MEMO]: storeId });
+  if (session.ref.store !== storeId) upsertMemo({ [STORE_MEMO]: storeId });
   Object.assign(state, { identity, epoch, step, usage, workedMs, opened: true, hasOlderOutcomes: revived });
   state.last ??= last;
   session.messages = messages;

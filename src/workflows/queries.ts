@@ -1,10 +1,10 @@
 import { defineQuery, setHandler, workflowInfo } from '@temporalio/workflow';
+import { fitApprovals, pageOf } from '../core/answers.js';
 import { isRecord } from '../core/json.js';
 import { LIMITS } from '../core/limits.js';
 import type { Message } from '../core/messages.js';
 import type { ConversationVersion, OperationList, SessionStatus, SnapshotPage } from '../core/protocol.js';
 import type { SnapshotRequest } from '../core/protocol.js';
-import { pageOf } from './answers.js';
 import { inline } from './converter.js';
 import type { LiveSession } from './live-session.js';
 import { pendingApprovals } from './waits.js';
@@ -32,7 +32,7 @@ function status(session: LiveSession): SessionStatus {
   return {
     state: session.stateName,
     queued: session.queued,
-    pendingApprovals: pendingApprovals(turn?.batch, LIMITS.inlineAnswer),
+    pendingApprovals: fitApprovals(pendingApprovals(turn?.batch), LIMITS.inlineAnswer),
     usage,
     last,
     stalled: session.stalled,
@@ -42,7 +42,9 @@ function status(session: LiveSession): SessionStatus {
 
 function outcome(session: LiveSession, input: unknown) {
   const id = isRecord(input) ? input.id : input;
-  return session.findOutcome((id as string | undefined) ?? session.state.lastSendId)?.outcome;
+  const found = session.findOutcome((id as string | undefined) ?? session.state.lastSendId);
+  const isInDoubt = session.isOutOfStep && found && !session.isCertain(found.id);
+  return isInDoubt ? undefined : found?.outcome;
 }
 
 function operations({ state }: LiveSession): OperationList {

@@ -1,8 +1,10 @@
 import { makeContinueAsNewFunc, workflowInfo } from '@temporalio/workflow';
 import { isRecord } from '../core/json.js';
+import { sizeOf } from '../core/long-texts.js';
 import type { Message } from '../core/messages.js';
 import { lastTurnOf } from '../core/outcomes.js';
-import { sizeOf } from './answers.js';
+import type { ConversationCopy } from '../core/reconciliation.js';
+import { inline } from './converter.js';
 import { LiveSession } from './live-session.js';
 import { isReplayingFirstRelease } from './releases.js';
 import { STATE_VERSION, type SessionState } from './state.js';
@@ -11,6 +13,8 @@ import { STATE_VERSION, type SessionState } from './state.js';
 const MAX_EVENTS = 1500;
 const MAX_BYTES = 8 * 1024 * 1024;
 const PAGE_CHARACTERS = 256 * 1024;
+/** Temporal takes 2 MB, and a character can take three bytes. */
+const MAX_INLINE_CHARACTERS = 512 * 1024;
 
 function isTooLong({ weight }: LiveSession): boolean {
   // A rollover copies the conversation, so a large one waits for proportionally more.
@@ -31,15 +35,17 @@ export function rolloverOverdue(): boolean {
   return historyLength > 4 * MAX_EVENTS || historySize > 2 * MAX_BYTES;
 }
 
-/** A wait can be taken up by the next run, so it ends once no running call would be left behind. */
-export function mayRollOver(session: LiveSession): boolean {
-  return rolloverOverdue() || (!session.callsInFlight && rolloverDue(session));
+/** Whether activities are to be left at once. The state says where each was, so all can be taken up again. */
+export const mustLeaveActivities = (session: LiveSession): boolean => session.isOutOfStep || rolloverOverdue();
+
+/** A wait can be taken up by the next run, so it also ends once no running call would be left behind. */
+export function mustLeaveWait(session: LiveSession): boolean {
+  return mustLeaveActivities(session) || (!session.callsInFlight && rolloverDue(session));
 }
 
 /** Blobs are keyed by content, so a page that an earlier run stored costs nothing again. */
-function paginate(messages: Message[]): { pages: Message[][]; total: number } {
+function paginate(messages: Message[]): Message[][] {
   const pages: Message[][] = [];
-  let total = 0;
   let size = Infinity;
   for (const message of messages) {
     if (size >= PAGE_CHARACTERS) {
@@ -47,21 +53,27 @@ function paginate(messages: Message[]): { pages: Message[][]; total: number } {
       size = 0;
     }
     pages.at(-1)!.push(message);
-    const added = sizeOf(message);
-    size += added;
-    total += added;
+    size += sizeOf(message);
   }
-  return { pages, total };
+  return pages;
 }
 
-export function rollOver({ state, messages }: LiveSession): Promise<never> {
-  const { pages, total } = paginate(messages);
+/** What the store has of the conversation goes by reference. */
+function pagesOf({ state, messages, storedVersion, ref }: LiveSession): (Message[] | ConversationCopy)[] {
+  if (!ref.store || storedVersion?.epoch !== state.epoch) return paginate(messages);
+  const { epoch, length } = storedVersion;
+  const stored = { archived: { store: ref.store, session: ref.id, epoch, length }, messages: [] };
+  return [stored, ...paginate(messages.slice(length))];
+}
+
+export function rollOver(session: LiveSession): Promise<never> {
+  const { state } = session;
+  const total = session.messages.reduce((sum, message) => sum + sizeOf(message), 0);
+  const parts = [{ continued: state, weight: total }, ...pagesOf(session)];
+  if (sizeOf(parts) < MAX_INLINE_CHARACTERS) for (const part of parts) inline(part, 'state');
   // Short, since a worker that dies in a task holds the session up that long, but enough to load the conversation.
   const workflowTaskTimeout = Math.min(120_000, 3000 + Math.round(total / 4000));
-  return makeContinueAsNewFunc({ workflowTaskTimeout, memo: workflowInfo().memo })(
-    { continued: state, weight: total },
-    ...pages,
-  );
+  return makeContinueAsNewFunc({ workflowTaskTimeout, memo: workflowInfo().memo })(...parts);
 }
 
 /** The session that the run before handed over, if there was one. */
@@ -70,10 +82,11 @@ export function restore(start: unknown, pages: unknown[]): LiveSession | undefin
   if (!continuedFromExecutionRunId) return;
   const state = isRecord(start) ? (start.continued as SessionState | undefined) : undefined;
   if (!state && (attempt > 1 || cronSchedule)) return;
+  const messages = pages.map((page) => (isRecord(page) ? page.messages : page));
   // A plain error fails only the workflow task, so the session waits, whole, for a worker that can read it.
-  if (!state || !pages.every(Array.isArray)) throw new Error("This session's state is missing from the store");
+  if (!state || !messages.every(Array.isArray)) throw new Error("This session's state is missing from the store");
   if (state.version !== STATE_VERSION) throw new Error('This session needs a newer version of Longhaul');
-  const session = new LiveSession(state, (pages as Message[][]).flat());
+  const session = new LiveSession(state, (messages as Message[][]).flat());
   // The state of release 0.1.0 has only the outcome.
   const lastSend = session.findOutcome(state.lastSendId);
   state.last ??= lastSend && lastTurnOf(lastSend.id, lastSend.outcome);

@@ -3,7 +3,7 @@ import { uuid4, workflowInfo } from '@temporalio/workflow';
 import { canonicalJson, fingerprint, isRecord } from '../core/json.js';
 import { idProblem, LIMITS } from '../core/limits.js';
 import { isRetriedWhenRepeated, NOTHING_TO_RETRY, SEND_DELAY_MS, timeoutFailure } from '../core/outcomes.js';
-import type { OutcomeRecord, ReplyTarget } from '../core/protocol.js';
+import { configuredQueueOf, type OutcomeRecord, type ReplyTarget } from '../core/protocol.js';
 import { isReplyTarget, parseSend, SEND_FIELDS } from '../core/requests.js';
 import { unknownFieldProblem, type Fields } from './fields.js';
 import type { LiveSession } from './live-session.js';
@@ -12,7 +12,7 @@ import { sendReplies } from './reply.js';
 import type { Operation } from './state.js';
 
 /** What the library adds: its process's queue, whose session it expects, what it knows of the id, and the time. */
-const LIBRARY_FIELDS = ['host', 'owner', 'generatedId', 'isRetry', 'signature', 'traceparent', 'at'];
+const LIBRARY_FIELDS = ['host', 'owner', 'generatedId', 'isRetry', 'fingerprint', 'signature', 'traceparent', 'at'];
 export const SEND_SIGNAL_FIELDS = [...SEND_FIELDS, ...LIBRARY_FIELDS];
 const STEER_FIELDS = ['message', 'id', ...LIBRARY_FIELDS];
 export const RETRY_FIELDS = ['id', 'replyTo', ...LIBRARY_FIELDS];
@@ -26,16 +26,21 @@ export function enqueue(session: LiveSession, operation: Operation): string | vo
         queue.findLastIndex(({ steers }) => steers),
       ) + 1
     : queue.length;
-  if (queue.length <= LIMITS.queuedOperations) return void queue.splice(place, 0, operation);
+  if (queue.length <= LIMITS.queuedOperations) {
+    // Clients go by the store's count. And a turn that only waits would never find that it is out of step.
+    if (session.state.turn && !isReplayingFirstRelease()) session.requestSave();
+    return void queue.splice(place, 0, operation);
+  }
   const message = `The session already has ${LIMITS.queuedOperations} queued operations.`;
   session.reject(operation, { kind: 'model', code: 'queue_full', message });
   return message;
 }
 
-export function attach(session: LiveSession, { host }: Fields): string | void {
+export function attach(session: LiveSession, { host, asksForReport }: Fields): string | void {
   const { state } = session;
+  if (asksForReport) state.reported = undefined;
   if (host === undefined) return;
-  const prefix = `${workflowInfo().taskQueue}.`;
+  const prefix = `${configuredQueueOf(workflowInfo().taskQueue)}.`;
   const isOurs = typeof host === 'string' && host.startsWith(prefix) && !idProblem(host.slice(prefix.length));
   if (!isOurs)
     return `"host" must be a task queue that starts with "${prefix}": is LONGHAUL_TASK_QUEUE the same everywhere?`;
@@ -72,7 +77,8 @@ export function send(session: LiveSession, fields: Fields, steers?: true): strin
   const request = typeof parsed === 'string' ? parsed : (attach(session, fields) ?? parsed);
   if (typeof request === 'string') return refuse(request);
 
-  const print = fingerprint(request.message);
+  // The library takes it of the whole message, where the workflow sees only references to long texts.
+  const print = idProblem(fields.fingerprint) ? fingerprint(request.message) : (fields.fingerprint as string);
   const finished = session.findOutcome(id);
   const queued = session.state.queue.find((operation) => operation.id === id);
   const earlier = finished ?? queued;

@@ -1,4 +1,10 @@
-import { ApplicationFailure, CancellationScope, condition, scheduleLocalActivity } from '@temporalio/workflow';
+import {
+  ApplicationFailure,
+  CancellationScope,
+  condition,
+  scheduleActivity,
+  scheduleLocalActivity,
+} from '@temporalio/workflow';
 import type { Outcome } from '../core/protocol.js';
 import { noUsage } from '../core/usage.js';
 import { owesReport, runBackground } from './background.js';
@@ -6,7 +12,8 @@ import { inline } from './converter.js';
 import type { LiveSession } from './live-session.js';
 import { mustOpen, open, reopen } from './opening.js';
 import { handleQueries } from './queries.js';
-import { restore, rollOver, rolloverDue } from './rollover.js';
+import { reconcile } from './reconciliation.js';
+import { restore, rollOver, rolloverDue, rolloverOverdue } from './rollover.js';
 import { cancel, clear, handleSignals } from './signals.js';
 import { startSession } from './start.js';
 import type { Operation } from './state.js';
@@ -34,6 +41,8 @@ export async function agentSession(start?: unknown, ...pages: unknown[]): Promis
   return resultOf(session);
 }
 
+const mustAct = (session: LiveSession) => session.isOutOfStep || rolloverDue(session);
+
 async function run(session: LiveSession): Promise<void> {
   const { state } = session;
   const mayClose = () => state.closing || state.closeWhenIdle || !!state.problem;
@@ -42,7 +51,8 @@ async function run(session: LiveSession): Promise<void> {
   for (;;) {
     const operation = state.queue[0];
     if (operation && session.closed) reopen(session);
-    if (rolloverDue(session)) {
+    if (session.isOutOfStep && !rolloverOverdue()) await reconcile(session);
+    else if (rolloverDue(session)) {
       await condition(() => !session.messagesInFlight);
       // The next run knows of no stall until its own activities report one.
       if (session.stalled) session.requestSave();
@@ -50,12 +60,12 @@ async function run(session: LiveSession): Promise<void> {
       await rollOver(session);
     } else if (mustOpen(session)) await open(session);
     else if (operation) await perform(session, operation);
-    else if (!mayClose()) await condition(() => state.queue.length > 0 || mayClose() || rolloverDue(session));
+    else if (!mayClose()) await condition(() => state.queue.length > 0 || mayClose() || mustAct(session));
     else if (!session.closed) {
       session.closed = true;
       session.requestSave();
     } else if (isSettled()) return;
-    else await condition(() => isSettled() || state.queue.length > 0 || rolloverDue(session));
+    else await condition(() => isSettled() || state.queue.length > 0 || mustAct(session));
   }
 }
 
@@ -69,7 +79,7 @@ async function perform(session: LiveSession, operation: Operation): Promise<void
   } else if (state.problem) session.reject(operation, { kind: 'model', code: 'refused', message: state.problem });
   else if (state.identity.agent || state.host) await advance(session, operation);
   // An inline session that was revived from outside: only its own program can run it.
-  else await condition(() => !!state.host || state.queue[0] !== operation || rolloverDue(session));
+  else await condition(() => !!state.host || state.queue[0] !== operation || mustAct(session));
 }
 
 function resultOf(session: LiveSession): Outcome | null {
@@ -82,7 +92,8 @@ function resultOf(session: LiveSession): Outcome | null {
   return inline({ ...outcome });
 }
 
-/** Lets a process that is about to join a task queue ask whose store the workers on it use. */
-export function storeCheck(): Promise<string> {
-  return scheduleLocalActivity('identifyWorker', [], { startToCloseTimeout: '1s' });
+/** Answers with a worker's identity: that of this one, or of whichever answers on `taskQueue` within a second. */
+export function storeCheck(taskQueue?: string): Promise<string | null> {
+  if (!taskQueue) return scheduleLocalActivity('identifyWorker', [], { startToCloseTimeout: '1s' });
+  return scheduleActivity<string>('identifyWorker', [], { taskQueue, scheduleToCloseTimeout: '1s' }).catch(() => null);
 }

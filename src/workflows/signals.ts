@@ -10,6 +10,7 @@ import { UNDECODABLE } from './converter.js';
 import { proposeDecision } from './decisions.js';
 import { unknownFieldProblem, type Fields } from './fields.js';
 import type { LiveSession } from './live-session.js';
+import { isReplayingFirstRelease } from './releases.js';
 import { attach, enqueue, retry, RETRY_FIELDS, sendSignal, steerSignal } from './sends.js';
 import { takeStallReport } from './stalls.js';
 import type { Operation } from './state.js';
@@ -76,6 +77,8 @@ function stop(session: LiveSession, { id, turn }: Fields): void {
   const hits = active?.type === 'send' && (!aimedAt || aimedAt.error?.kind === 'abort');
   if (hits) active.stopping = true;
   answer(session, id, hits);
+  // The worker learns of it from the store.
+  if (hits && !id && !isReplayingFirstRelease()) session.requestSave();
 }
 
 export function clear(session: LiveSession, { id }: Fields): void {
@@ -185,6 +188,7 @@ function receive(session: LiveSession, name: string, signal: Signal, input: unkn
 export function handleSignals(session: LiveSession): void {
   // Signals that came before any handler are replayed in order only if one handler takes them all.
   const take = (name: string, input: unknown) => {
+    session.localRun.restart();
     const known = Object.hasOwn(SIGNALS, name) ? SIGNALS[name] : undefined;
     const reason = known ? receive(session, name, known, input) : 'there is no such signal';
     if (reason) session.refuse(name, reason);

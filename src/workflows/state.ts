@@ -1,22 +1,9 @@
 import { workflowInfo } from '@temporalio/workflow';
-import type { CompactionTrigger } from '../core/compaction.js';
-import type { JournalEntry, SessionIdentity, Trial } from '../core/journal.js';
-import type { Json } from '../core/json.js';
+import type { Journal, SessionIdentity, TurnProgress } from '../core/journal.js';
 import type { Owner } from '../core/owner.js';
-import type {
-  Decision,
-  Failure,
-  LastTurn,
-  Outcome,
-  OutcomeRecord,
-  PendingApproval,
-  ReplyTarget,
-  SendRequest,
-  SessionStatus,
-  Stall,
-  StopReason,
-} from '../core/protocol.js';
-import type { AgentFacts, CallResult, ModelReply, HookNotice } from '../core/steps.js';
+import type { Decision, Failure, LastTurn, Outcome, OutcomeRecord, PendingApproval } from '../core/protocol.js';
+import type { ReplyTarget, SendRequest, SessionStatus, Stall } from '../core/protocol.js';
+import type { AgentFacts, CallResult, HookNotice, ModelReply } from '../core/steps.js';
 import { noUsage, type Stats } from '../core/usage.js';
 
 /** Raise this, and migrate in `restore`, when a running workflow's state would no longer be read correctly. */
@@ -49,7 +36,13 @@ export interface Operation {
   abort?: Failure;
 }
 
-export type Ending = { stopReason?: StopReason } & ({ response: Json } | { error: Failure });
+/** An operation as it was before a journal entry began or ended it. Until the store has the entry, that can be undone. */
+export interface Unsaved {
+  seq: number;
+  operation: Operation;
+  /** Its callers hear of this once it is saved. */
+  outcome?: Outcome;
+}
 
 /** A sub-agent's place in its tree. `allowance` is how many more may run below it at a time. */
 export interface Link {
@@ -95,27 +88,17 @@ export interface Batch {
   progress: Record<number, CallProgress>;
   reply: ModelReply;
   results: (CallResult | null)[];
-  /** Local activities have had their one chance. */
+  /** Release 0.1.0 gave a batch one chance at local activities. */
   triedLocally?: boolean;
 }
 
 /** Everything about the active turn is here as data, so that a new run can carry on from any point. */
-export interface TurnState {
+export interface TurnState extends TurnProgress {
   startedAt: number;
-  stepsTaken: number;
-  workedMs: number;
-  usage: Stats;
   lastText: string;
   /** The step that has been dispatched and not yet committed. */
   step?: number;
   batch?: Batch;
-  compaction?: CompactionTrigger;
-  /** The compactions already tried for the next step, and what came of the last one on overflow. */
-  compacted: CompactionTrigger[];
-  trial?: Trial & { partId: string };
-  refusedTokens?: number;
-  isSummaryRefused?: boolean;
-  ending?: Ending;
 }
 
 export interface SessionState {
@@ -149,11 +132,15 @@ export interface SessionState {
   closing: boolean;
   epoch: number;
   step: number;
-  dispatch: number;
   seq: number;
-  journal: JournalEntry[];
+  journal: Journal['entries'];
+  /** The mark of the last entry that the store is known to have. */
+  savedMark?: string;
+  /** When the last entry was made. */
+  activeAt?: number;
   /** The first operation is the active one. */
   queue: Operation[];
+  unsaved?: Unsaved[];
   turn?: TurnState;
   usage: Stats;
   recentOutcomes: OutcomeRecord[];
@@ -165,9 +152,11 @@ export interface SessionState {
 }
 
 export function initialState(): SessionState {
+  // A reset gives the run another id, and the first run's id stays.
+  const { runId, firstExecutionRunId, continuedFromExecutionRunId } = workflowInfo();
   return {
     version: STATE_VERSION,
-    incarnation: workflowInfo().runId,
+    incarnation: continuedFromExecutionRunId ? runId : firstExecutionRunId,
     identity: {},
     facts: {},
     workedMs: 0,
@@ -177,7 +166,6 @@ export function initialState(): SessionState {
     closing: false,
     epoch: 0,
     step: 0,
-    dispatch: 0,
     seq: 0,
     journal: [],
     queue: [],

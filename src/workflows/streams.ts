@@ -10,7 +10,6 @@ export function streamInput(session: LiveSession, operation: Operation): StreamI
     turnId: operation.id,
     step: session.openStep(),
     traceparent: operation.request?.traceparent,
-    dispatch: ++session.state.dispatch,
     conversation: { epoch: session.state.epoch, length: session.messages.length },
     journal: session.carryJournal(),
   };

@@ -1,3 +1,4 @@
+import type { Ending } from '../core/journal.js';
 import { textOf, type UserMessage } from '../core/messages.js';
 import { withOutputInstruction } from '../core/output.js';
 import type { Outcome } from '../core/protocol.js';
@@ -11,7 +12,7 @@ import { dispatch } from './dispatch.js';
 import { earlyEnding, endingOf, outOfSteps } from './endings.js';
 import type { LiveSession } from './live-session.js';
 import { isReplayingFirstRelease } from './releases.js';
-import type { Batch, Ending, Operation, TurnState } from './state.js';
+import type { Batch, Operation, TurnState } from './state.js';
 import { streamInput, streamOptions } from './streams.js';
 import { OUT_OF_TIME, timeLeft } from './time-budget.js';
 
@@ -46,6 +47,7 @@ async function begin(session: LiveSession, operation: Operation): Promise<void> 
     : undefined;
   if (message) session.append(message);
   session.record({ type: 'turn', turnId: id, at, fingerprint, message, request: kept, isRetry: !!operation.retry });
+  session.noteUnsaved(operation);
   operation.request = { ...request, message: undefined, metadata: undefined };
   operation.steers = undefined;
   const compaction = operation.type === 'compact' ? 'manual' : undefined;
@@ -75,11 +77,12 @@ async function askModel(session: LiveSession, operation: Operation, turn: TurnSt
   const compaction = { compacted, trial, isSummaryRefused, isCompactionPaused: isCompactionPaused(session) };
   const { options, schema, signature } = operation.request!;
   const unverified = operation.isUnverified && !stepsTaken ? { signature } : undefined;
+  const { model = 'model', isSlow } = session.state.facts;
   const asked = await dispatch(
     session,
     'modelStep',
     { ...streamInput(session, operation), ...compaction, stepsTaken, options, schema, unverified },
-    streamOptions(operation, `Step ${stepsTaken + 1}: ${session.state.facts.model ?? 'model'}`),
+    { ...streamOptions(operation, `Step ${stepsTaken + 1}: ${model}`), localFirst: !isSlow },
   );
   if (!asked.done && !asked.failure) return;
   const result = asked.done ? asked.value : undefined;
@@ -91,8 +94,10 @@ async function askModel(session: LiveSession, operation: Operation, turn: TurnSt
   session.commitStep();
 }
 
-function takeReply(session: LiveSession, operation: Operation, turn: TurnState, reply: ModelReply): void {
-  const { message, calls } = reply;
+export const batchOf = (reply: ModelReply): Batch => ({ reply, progress: {}, results: reply.calls.map(() => null) });
+
+export function takeReply(session: LiveSession, operation: Operation, turn: TurnState, reply: ModelReply): void {
+  const { message } = reply;
   if (reply.isVerified) operation.isUnverified = false;
   session.state.facts = reply.facts;
   session.state.identity.machine ??= reply.machine;
@@ -100,7 +105,7 @@ function takeReply(session: LiveSession, operation: Operation, turn: TurnState, 
   turn.compacted = [];
   turn.isSummaryRefused = undefined;
   turn.lastText = textOf(message.content);
-  const batch: Batch = { reply, progress: {}, results: calls.map(() => null) };
+  const batch = batchOf(reply);
   if (message.finishReason === 'tool_use') {
     turn.batch = batch;
     return;
@@ -131,7 +136,7 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
       session,
       'interruptStep',
       { ...input, journal: session.carryJournal() },
-      { needs: 'store', summary: 'Interrupt the step', giveUpAfter: 'stalled' },
+      { needs: 'store', summary: 'Interrupt the step', localFirst: true, giveUpAfter: 'stalled' },
     );
     if (!asked.done && !asked.gaveUp) return;
     const { content, calls, billed } = asked.done ? asked.value : unknownRemains(batch);
@@ -144,7 +149,7 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
       commitBatch(session, batch);
     } else if (content.length) {
       turn.lastText = textOf(content);
-      session.commitStep({ role: 'assistant', id: `${operation.id}.${step}`, content, finishReason: 'cancelled' });
+      session.commitStep([{ role: 'assistant', id: `${operation.id}.${step}`, content, finishReason: 'cancelled' }]);
     } else session.commitStep();
   }
   endTrial(session, turn, false);
@@ -152,13 +157,13 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
   turn.ending ??= earlyEnding(operation, turn);
 }
 
-/** Without the store, any call that was not waiting for approval may have started. */
+/** Without the store, this is all that is known of a call. */
+export const mayHaveStarted = ({ reply, progress }: Batch, position: number): boolean =>
+  !reply.calls[position]!.approval || !!progress[position]?.decision?.approved;
+
 function unknownRemains(batch: Batch | undefined): Remains {
-  const plans = [...(batch?.reply.calls.entries() ?? [])];
-  const started = plans.filter(
-    ([position, { approval }]) => !approval || batch!.progress[position]?.decision?.approved,
-  );
-  return { content: [], calls: Object.fromEntries(started.map(([position]) => [position, null])) };
+  const started = [...(batch?.reply.calls.keys() ?? [])].filter((position) => mayHaveStarted(batch!, position));
+  return { content: [], calls: Object.fromEntries(started.map((position) => [position, null])) };
 }
 
 /** Returns false if it is to be tried again. A context store that is left behind catches up at the next step. */
@@ -172,6 +177,7 @@ async function updateContextStore(session: LiveSession, operation: Operation): P
     {
       needs: 'agent',
       summary: 'Update the context store',
+      localFirst: true,
       ...(wasAborted ? { giveUpAfter: CONTEXT_STORE_PATIENCE_MS } : { abandonIf: isAborted }),
     },
   );
@@ -191,5 +197,7 @@ async function end(session: LiveSession, operation: Operation, turn: TurnState, 
   session.emit({ type: 'turn:end', status, usage, timing });
   session.state.turn = undefined;
   session.settle(operation, outcome);
-  if (listeners.includes('onResult')) session.state.notices.push({ hook: 'onResult', id: operation.id });
+  session.tellResultHook(operation);
+  // If the task were lost, a signal that is meant for one turn could otherwise reach another.
+  if (session.state.queue.length) session.localRun.end();
 }

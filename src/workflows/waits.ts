@@ -1,11 +1,8 @@
 import type { PendingApproval } from '../core/protocol.js';
-import { fitApproval } from './answers.js';
 import type { Batch, CallProgress } from './state.js';
 
-/** With `size`, each input is cut to that share of so many characters. */
-export function pendingApprovals(batch: Batch | undefined, size = Infinity): PendingApproval[] {
-  const all = Object.values(batch?.progress ?? {}).flatMap(({ pending }) => pending ?? []);
-  return size === Infinity ? all : all.map((approval) => fitApproval(approval, size / all.length));
+export function pendingApprovals(batch: Batch | undefined): PendingApproval[] {
+  return Object.values(batch?.progress ?? {}).flatMap(({ pending }) => pending ?? []);
 }
 
 /** Whether every call that could be under way waits for a person or for the clock. */

@@ -1,13 +1,14 @@
-import { LIMITS } from '../core/limits.js';
-import type { Message } from '../core/messages.js';
-import type { Outcome, PendingApproval, SnapshotPage, SnapshotRequest } from '../core/protocol.js';
-import { shorten } from '../core/text.js';
-
-export const sizeOf = (value: unknown): number => JSON.stringify(value).length;
+// What fits in an answer of the workflow. Long texts count in full, and are put back, or cut, as the answer leaves.
+import { LIMITS } from './limits.js';
+import { fullSizeOf, sizeOf } from './long-texts.js';
+import type { Message } from './messages.js';
+import type { Outcome, PendingApproval, SnapshotPage, SnapshotRequest } from './protocol.js';
+import { shorten } from './text.js';
 
 /** Cuts a response that is too large to travel inline. The store keeps all of it. */
 export function fitOutcome(outcome: Outcome): Outcome {
-  if (!outcome.ok || sizeOf(outcome.response) <= LIMITS.inlineAnswer) return outcome;
+  if (!outcome.ok || fullSizeOf(outcome.response) <= LIMITS.inlineAnswer) return outcome;
+  if (sizeOf(outcome.response) <= LIMITS.inlineAnswer) return { ...outcome, truncated: true };
   const text = typeof outcome.response === 'string' ? outcome.response : JSON.stringify(outcome.response);
   return { ...outcome, response: shorten(text, LIMITS.inlineAnswer / 2), truncated: true };
 }
@@ -24,10 +25,14 @@ function fit<T>(value: T, size: number): T | undefined {
 
 const fitMessage = (message: Message): Message => fit(message, LIMITS.inlineAnswer) ?? { ...message, content: [] };
 
-export function fitApproval(approval: PendingApproval, size: number): PendingApproval {
-  return sizeOf(approval.input) <= size
-    ? approval
-    : { ...approval, input: fit(approval.input, size) ?? {}, truncated: true };
+/** Cuts each input to its share of so many characters. */
+export function fitApprovals(approvals: PendingApproval[], size: number): PendingApproval[] {
+  const share = size / approvals.length;
+  return approvals.map((approval) =>
+    fullSizeOf(approval.input) <= share
+      ? approval
+      : { ...approval, input: fit(approval.input, share) ?? {}, truncated: true },
+  );
 }
 
 /** As many messages as fit in an answer: forwards from `from` if it is given, else backwards from the end. */
@@ -40,11 +45,11 @@ export function pageOf(all: Message[], range: SnapshotRequest): Omit<SnapshotPag
   let size = 0;
   for (let count = 0; count < end - start && size <= LIMITS.inlineAnswer; count++) {
     const message = all[forwards ? start + count : end - 1 - count]!;
-    size += sizeOf(message);
+    size += fullSizeOf(message);
     if (size <= LIMITS.inlineAnswer || count === 0) taken.push(message);
   }
   const from = forwards ? start : end - taken.length;
-  if (taken.length === 1 && sizeOf(taken[0]) > LIMITS.inlineAnswer) {
+  if (taken.length === 1 && fullSizeOf(taken[0]) > LIMITS.inlineAnswer) {
     return { messages: taken.map(fitMessage), from, total, truncated: true };
   }
   return { messages: forwards ? taken : taken.reverse(), from, total };

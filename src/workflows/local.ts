@@ -1,0 +1,70 @@
+import { scheduleLocalActivity } from '@temporalio/workflow';
+import type { ActivityInput, ActivityName, LocalRequest, Receipt } from '../core/steps.js';
+
+/** One more local activity can take as long again, so signals and queries wait at most about twice this. */
+const MAX_HELD_MS = 110;
+/** Their results all travel in one message, which gRPC limits to 4 MB. */
+const MAX_ACTIVITIES = 64;
+
+const HANDED_OVER: Receipt = { handover: {} };
+
+/** The Temporal UI shows only the type of a local activity, so that is its label. */
+function typeOf(name: ActivityName, input: ActivityInput<ActivityName>): string {
+  return 'call' in input ? `localTool • ${input.call.name}` : `local • ${name}`;
+}
+
+/** A local activity has one chance. Whatever becomes of it, an ordinary one can take over. */
+export async function scheduleLocally(
+  input: ActivityInput<ActivityName>,
+  request: LocalRequest,
+  summary: string,
+): Promise<Receipt> {
+  const options = { summary, startToCloseTimeout: '3s', retry: { maximumAttempts: 1 } } as const;
+  const scheduled = scheduleLocalActivity<Receipt | null>(typeOf(request.name, input), [input, request], options);
+  return (await scheduled.catch(() => null)) ?? HANDED_OVER;
+}
+
+/**
+ * The local activities of one workflow task. While they follow one another, Temporal learns nothing of them and
+ * delivers nothing, so after a while the next activity must be an ordinary one, which ends the task.
+ */
+export class LocalRun {
+  #heldMs = 0;
+  #count = 0;
+  #wave?: { results: Promise<Receipt>[]; ended: Promise<unknown> };
+
+  get hasRoom(): boolean {
+    return this.#heldMs < MAX_HELD_MS && this.#count < MAX_ACTIVITIES;
+  }
+
+  /** For when something has come from Temporal, which happens only at the start of a task. */
+  restart(): void {
+    this.#heldMs = this.#count = 0;
+  }
+
+  end(): void {
+    this.#heldMs = Infinity;
+  }
+
+  /**
+   * Those that run together end together, in the order in which they began. A replay need not deliver their results in
+   * the order of the first time, and what the workflow does next must not depend on that.
+   */
+  async join(result: Promise<Receipt>): Promise<Receipt> {
+    this.#count++;
+    if (this.#wave) this.#wave.results.push(result);
+    else {
+      const results = [result];
+      this.#wave = { results, ended: this.#finish(results) };
+    }
+    await this.#wave.ended;
+    return result;
+  }
+
+  async #finish(results: Promise<Receipt>[]): Promise<void> {
+    let longest = 0;
+    for (const result of results) longest = Math.max(longest, (await result).heldMs ?? Infinity);
+    this.#heldMs += longest + 1;
+    this.#wave = undefined;
+  }
+}
