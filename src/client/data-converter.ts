@@ -29,7 +29,7 @@ export interface PayloadStore extends BlobStore {
 
 const ARCHIVED = Buffer.from('{"archived":{"store":');
 
-const bytesOf = ({ data }: Payload) => (data ? Buffer.from(data.buffer, data.byteOffset, data.length) : Buffer.of());
+const bytesOf = ({ data }: Payload) => Buffer.from(data ?? []);
 const withValue = (payload: Payload, value: unknown): Payload => ({
   ...payload,
   data: Buffer.from(JSON.stringify(value)),
