@@ -90,7 +90,8 @@ async function runOnWholeTexts<Name extends ActivityName>(
   if (storeId !== store.id)
     throw new RetryLater('STORE_MISMATCH', OTHER_STORE, OTHER_WORKER_MS * Math.min(context.attempt, 50));
   const output: object = (await activities[name](await store.expand(input), context)) ?? {};
-  const shrunk = 'draft' in output ? store.referTo(id, output) : await store.shrink(id, output);
+  // A draft that this run has written has its long texts in the store already.
+  const shrunk = 'draft' in output && context.isFirstTry ? store.referTo(id, output) : await store.shrink(id, output);
   return { ...shrunk, ...receipt };
 }
 

@@ -1,0 +1,73 @@
+import { randomUUID } from 'node:crypto';
+import { startWorker } from 'longhaul';
+import { connect } from 'longhaul/client';
+import { expect, onTestFinished, test } from 'vitest';
+import { deployment, runtime, scratch, scriptedConfig, temporal } from '../support/harness.js';
+import { payer } from './fixtures.js';
+
+/** Submits until the session refuses, and returns the ids that were acknowledged. */
+async function flood(session, message) {
+  const ids = [];
+  const submitting = (async () => {
+    while (ids.length < 1100) ids.push((await session.submit({ message })).id);
+  })();
+  await expect(submitting).rejects.toMatchObject({ code: 'QUEUE_FULL' });
+  return ids;
+}
+
+test(
+  'with no worker up, a flood is refused, and each send that was taken gets its outcome',
+  { tags: ['slow'] },
+  async () => {
+    const { session, deploy } = deployment();
+    const ids = await flood(session, 'x'.repeat(30_000));
+    expect(ids).toHaveLength(1001);
+    expect((await session.send('one more').final).error.code).toBe('queue_full');
+
+    await temporal.workflow.getHandle(session.sessionId).signal('clear');
+    await deploy(scriptedConfig(() => 'ok'));
+    const results = await Promise.all(ids.map((id) => session.result(id)));
+    expect(results.map(({ response, error }) => response ?? error.code)).toEqual([
+      'ok',
+      ...Array(1000).fill('cleared'),
+    ]);
+    expect((await session.send('room again').final).response).toBe('ok');
+  },
+);
+
+test('a queue that went with a terminated workflow does not keep the session full', async () => {
+  const { session, deploy } = deployment();
+  // Many short parts, which travel in the signal itself.
+  const message = Array(100).fill({ type: 'text', text: 'x'.repeat(10_000) });
+  expect((await flood(session, message)).length).toBeLessThan(10);
+  await temporal.workflow.getHandle(session.sessionId).terminate();
+  await deploy(scriptedConfig(() => 'ok'));
+  expect((await session.send('anew').final).response).toBe('ok');
+});
+
+test('if workers with different stores start together, each send runs only on its own store', async () => {
+  const taskQueue = `test-${randomUUID()}`;
+  const sides = ['left', 'right'].map((name) => ({
+    name,
+    ...payer(),
+    options: { ...runtime, home: scratch(), taskQueue },
+  }));
+  const started = await Promise.allSettled(
+    sides.map(({ agent, options }) => startWorker({ agents: { a: agent } }, options)),
+  );
+  for (const [index, { name, paid, options }] of sides.entries()) {
+    const { value: worker, reason } = started[index];
+    if (!worker) {
+      expect(reason.code).toBe('STORE_MISMATCH');
+      continue;
+    }
+    const client = connect(options);
+    onTestFinished(() => client.close().then(() => worker.stop()));
+    const messages = [1, 2, 3].map((number) => `pay ${name} ${number}`);
+    const sends = messages.map((message) => client.session(randomUUID(), { agent: 'a' }).send(message).final);
+    expect((await Promise.all(sends)).map(({ response }) => response)).toEqual(
+      messages.map((said) => `answer to ${said}`),
+    );
+    expect(paid.toSorted()).toEqual(messages);
+  }
+});
