@@ -45,7 +45,6 @@ const tools = Array.from({ length: mode === 'steps' ? 1 : 100 }, (_, index) =>
     name: `read${index}`,
     description: 'Reads a line.',
     schema: z.object({ line: z.number() }),
-    local: mode === 'steps',
     execute: ({ line }) => `${line}`.padEnd(4096, ' data'),
   }),
 );
