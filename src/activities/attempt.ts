@@ -73,6 +73,7 @@ export async function withAttempt<T extends object>(
   for (let isRetry = context.attempt > 1; ; isRetry = false) {
     const { state, position, added, tip } = await persist(() => store.beginAttempt(attempt, isRetry));
     context.receipt.stored = position;
+    context.isRepeat = state.type === 'finished' || state.type === 'failed';
     if (state.type === 'finished') return state.result as T;
     if (state.type === 'failed') throw failureOf(state.verdict);
     if (state.type === 'unwanted' || abandoned.aborted) throw new StepClosed();

@@ -94,6 +94,8 @@ export interface ActivityContext extends Services {
   /** Aborted when this process stops, or the session's workflow has ended. */
   abandoned: AbortSignal;
   stall: StallWatch;
+  /** Set by an activity that only passes on how an earlier attempt ended, so that this is counted once. */
+  isRepeat?: boolean;
   /** Goes to the workflow with the result. */
   receipt: Receipt;
 }

@@ -62,13 +62,14 @@ export async function runActivity<Name extends ActivityName>(
     health: given.store.health,
     send: (report) => given.reportStall(session.id, report),
   });
-  const context = { ...given, stall, receipt: {} };
+  const context: ActivityContext = { ...given, stall, receipt: {} };
   const metrics = activeMetrics();
   const endMeasure = metrics?.startActivity(name);
   const ending = await endingOf(name, input, context);
   stall.end();
   if (ending.type === 'failed' && !ending.final) stall.failed(ending.message, ending.delayMs);
-  endMeasure?.(ending.type);
+  endMeasure?.(context.isRepeat ? undefined : ending.type);
+  if (context.isRepeat) return ending;
   if (metrics && ending.type === 'done') await countResult(metrics, { name, input, value: ending.value }, context);
   else if (ending.type === 'failed' && usesModel(name)) metrics?.countModelFailure(ending.code);
   return ending;

@@ -1,4 +1,5 @@
 import { keepAlive } from '../client/keep-alive.js';
+import { takeOwnSignals } from '../client/own-signals.js';
 import { activityKeyOf, type ActivityInput, type ActivityName, type Handover, type Receipt } from '../core/steps.js';
 import type { Services } from './context.js';
 import { runActivity, type ActivityEnding } from './index.js';
@@ -45,9 +46,14 @@ export class Runs {
     return new Promise((resolve) => {
       const check = () => (elapsed() < QUICK_MS ? timer.refresh() : resolve({ handover: {} }));
       const timer: NodeJS.Timeout = setTimeout(check, QUICK_MS / 4);
-      void ending.then((ended) => {
+      void ending.then(async (ended) => {
+        // To hand over ends the workflow task, and so lets the signals in.
+        const signals = JOINED.includes(name) && takeOwnSignals(input.session.id);
+        await signals;
         clearTimeout(timer);
-        resolve(ended.type === 'done' ? { ...ended.value, heldMs: Math.ceil(elapsed()) } : { handover: {} });
+        resolve(
+          ended.type === 'done' && !signals ? { ...ended.value, heldMs: Math.ceil(elapsed()) } : { handover: {} },
+        );
       });
     });
   }

@@ -29,6 +29,7 @@ export function callTool(input: CallInput, context: ActivityContext): Promise<Ca
     let hasWaited = false;
     // A first try saves itself the look, since a claim is refused if the call has run.
     for (let state = context.isFirstTry ? NEVER_RUN : await inspect(); ; state = await inspect()) {
+      context.isRepeat = state.type === 'finished';
       if (state.type === 'finished') return state.result;
       if (abandoned.aborted) throw new StepClosed();
       if (state.type === 'running') {
@@ -37,7 +38,8 @@ export function callTool(input: CallInput, context: ActivityContext): Promise<Ca
         continue;
       }
       // Temporal has yet to hear of this failure, and to wait as it asks.
-      if (state.verdict && (context.attempt === 1 || hasWaited)) throw failureOf(state.verdict);
+      context.isRepeat = !!state.verdict && (context.attempt === 1 || hasWaited);
+      if (context.isRepeat) throw failureOf(state.verdict!);
       const result = await resolveCall(input, state, context);
       if (result) return result;
     }

@@ -41,9 +41,9 @@ interface Following {
 interface Hooks {
   onEvent(event: SessionEvent): void;
   /** While this returns false, events are passed over unread. Without it, all are delivered. */
-  hasListener?(): boolean;
+  hasListener(): boolean;
   /** The operation has ended. This comes after its events, and before its waiters are told. */
-  onOutcome?(id: string): void;
+  onOutcome(id: string): void;
   /** The session's work has been waiting, and no process has taken it. */
   onStranded(): Promise<void>;
   /** Tells a worker that is gone from one that is only busy. */
@@ -176,7 +176,7 @@ export class Follower {
 
   async #readEvents(following: Following): Promise<void> {
     this.#hasEvents = false;
-    const isHeard = () => this.#hooks.hasListener?.() ?? true;
+    const isHeard = () => this.#hooks.hasListener();
     if (!isHeard()) {
       // A listener that comes later hears what is written from then on.
       const end = await following.store.logEnd(this.#sessionId);
@@ -191,7 +191,7 @@ export class Follower {
   }
 
   #settle(outcome: StoredOutcome): void {
-    this.#hooks.onOutcome?.(outcome.id);
+    this.#hooks.onOutcome(outcome.id);
     for (const waiter of this.#waiters) {
       if (waiter.id !== outcome.id) continue;
       if (conflicts(waiter, outcome)) waiter.reject(idConflict(waiter.id));

@@ -48,13 +48,14 @@ function createMetrics({ Registry, Counter, Gauge, Histogram, collectDefaultMetr
 
   return {
     render: () => registry.metrics(),
-    /** Returns the function to call when the attempt ends. */
+    /** Returns the function to call when the attempt ends, with no ending if it made none of its own. */
     startActivity(activity: string) {
       inFlight.inc({ activity });
       const stopTimer = duration.startTimer({ activity });
-      return (ending: 'done' | 'closed' | 'failed') => {
-        stopTimer();
+      return (ending?: 'done' | 'closed' | 'failed') => {
         inFlight.dec({ activity });
+        if (!ending) return;
+        stopTimer();
         ended.inc({ activity, ending });
       };
     },

@@ -6,6 +6,7 @@ import type { Store } from '../stores/store.js';
 import type { Backend } from './connection.js';
 import { callListener, Follower, type Expected } from './follower.js';
 import { keepAlive } from './keep-alive.js';
+import { noteOwnSignal } from './own-signals.js';
 import { AgentAbortError, describeOutcome, unlessCancelled, type AgentHandle } from './results.js';
 import type { Telemetry } from './telemetry.js';
 import { hasWorker } from './workers.js';
@@ -54,6 +55,8 @@ export class Operations {
         if (event.type === 'turn:end') this.liveSends.delete(event.turnId);
         for (const listener of listeners) callListener(listener, event);
       },
+      hasListener: () => listeners.size > 0,
+      onOutcome: (id) => this.liveSends.delete(id),
       hasWorker: async () => !!host || hasWorker(backend),
       // The process that attached after this one has left, so the session comes back.
       onStranded: async () => {
@@ -81,6 +84,11 @@ export class Operations {
   release(): void {
     this.#released = true;
     this.#restIfUnused();
+  }
+
+  /** For a call that has just been made, and whose signal changes the course of the active turn. */
+  noteUrgentSignal(): void {
+    noteOwnSignal(this.#link.sessionId, this.#lastCall);
   }
 
   /** Forgets the place in the log, which a deleted session starts again. */
@@ -117,6 +125,7 @@ export class Operations {
   async cancel(id: string | undefined, signal: (store: Store) => Promise<unknown>): Promise<void> {
     const signalled = this.#lastCall.then(async () => signal(await this.#backend.store()));
     this.#lastCall = signalled.catch(() => {});
+    this.noteUrgentSignal();
     await keepAlive(() => signalled);
     this.#follower.doom(id, { kind: 'abort', code: 'cancelled', message: 'The operation was cancelled.' });
   }

@@ -157,7 +157,9 @@ export class SessionClient {
   /** Ends the active turn once its tool calls have finished. Resolves to whether there was one. */
   async stop(): Promise<boolean> {
     const [turn] = this.operations.liveSends;
-    return ((await this.#ask('stop', { turn })) as boolean | undefined) ?? false;
+    const answer = this.#ask('stop', { turn });
+    this.operations.noteUrgentSignal();
+    return ((await answer) as boolean | undefined) ?? false;
   }
 
   /** Adds a message to the active turn at its next step. If no turn takes it, it becomes a send with the id returned. */
@@ -165,6 +167,7 @@ export class SessionClient {
     refuseUnknownOptions('steer()', options, ['id']);
     const { id, fingerprint, submit } = this.#submitter.prepare({ message, id: options.id }, 'steer');
     const accepted = this.operations.run(submit);
+    this.operations.noteUrgentSignal();
     // A process that hosts the session must stay for the turn that this may become.
     if (this.#owner.host) {
       const hosts = () => accepted.then(() => this.operations.attached);

@@ -131,7 +131,7 @@ export function* writeAttempt(
   if (!holdsStep(session, input)) return false;
   const writer = session.writer!;
   if (number === writer.writes) return true;
-  Object.assign(writer, { writes: number, billed, draft: result?.draft });
+  Object.assign(writer, { writes: writer.writes + 1, billed, draft: result?.draft });
   if (result) yield* writeDraft(session.id, result.draft, result);
   session.repairs = repairs ?? session.repairs;
   yield* appendEvents(
@@ -139,6 +139,7 @@ export function* writeAttempt(
     input.turnId,
     events.filter((event) => isNews(session, event)),
   );
+  if (result) writer.to = session.nextOffset;
   yield* save(session, 'events');
   return true;
 }

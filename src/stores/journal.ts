@@ -23,6 +23,8 @@ import { keepRequest, reopenOutcome, writeOutcome } from './outcomes.js';
 import { billOf, lock, openStepOf, save, type StoredSession } from './sessions.js';
 import { content, first, run, type Sql } from './sql.js';
 
+const FEW_WRITES = 12;
+
 export const positionOf = ({ seq, mark, epoch, length }: StoredSession): StorePosition => ({
   seq,
   mark,
@@ -91,7 +93,9 @@ export function* readProgress({ id, progress }: StoredSession): Sql<TurnProgress
 
 /** Forgets the open step's writer and its ledger. A sealed step refuses every claim, so no call is repeated. */
 export function* closeStep(session: StoredSession): Sql<void> {
-  if (session.writer) yield* coalesce(session, session.writer.from);
+  const { writes, from = session.nextOffset, to = from } = session.writer ?? {};
+  // To look costs a round trip, so a step whose events came in a few writes is left as it is.
+  if ((writes ?? 0) + session.nextOffset - to > FEW_WRITES) yield* coalesce(session, from);
   if (session.parent) session.billed = addUsage(session.billed, billOf(session.writer));
   yield* forgetDrafts(session);
   session.writer = session.ledger = undefined;

@@ -18,8 +18,9 @@ export interface Writer {
   host?: string;
   /** How many writes it has made, so that one which is sent again counts once. */
   writes: number;
-  /** Its result, once it has one. */
+  /** Its result, once it has one, and the offset after its last event. */
   draft?: string;
+  to?: number;
   verdict?: Verdict;
   /** The offset of its first event. */
   from: number;

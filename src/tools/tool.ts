@@ -58,7 +58,7 @@ export interface Tool<Schema extends z.ZodType = z.ZodType, Context = unknown> {
   timeout?: Duration;
   /** Bounds the runs that end in a `RetryableToolError`, or in a timeout of an idempotent tool. The default is 5. */
   retry?: { maxAttempts?: number };
-  /** A hint that the tool is idempotent and takes well under a second, so it can skip a round trip to Temporal. */
+  /** By default a tool is tried as a local activity unless it was slow last time. `true` always tries, and `false` never. */
   local?: boolean;
   /** Makes the call wait for `approve()`. A predicate gets the validated input; if it throws, the call waits. */
   needsApproval?:

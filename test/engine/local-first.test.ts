@@ -80,6 +80,13 @@ describe.each(Object.keys(starters))('with no hint, an agent that is %s', (kind)
   });
 });
 
+test('a stop that a tool sends without waiting counts before the next step', async () => {
+  const { agent, provider } = scripted(() => call('finish'), {
+    tools: [simpleTool('finish', () => void agent.stop())],
+  });
+  expect([(await agent.send('go').final).stopReason, provider.requests.length]).toEqual(['stopped', 1]);
+});
+
 test('a streaming step sends no heartbeat in its first eight seconds', async () => {
   const streaming = gate();
   const { agent, workflow } = scripted([{ text: 'slow', wait: streaming.opened }]);

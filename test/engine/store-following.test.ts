@@ -40,7 +40,12 @@ async function setUp(hooks = {}) {
   const store = { ...following(database, as), session: as('read')(readSession) };
   const heard = [];
   const link = { sessionId: 's', describe: () => new Promise(() => {}) };
-  const follower = new Follower(link, { onEvent: (event) => heard.push(event), ...hooks });
+  const follower = new Follower(link, {
+    onEvent: (event) => heard.push(event),
+    hasListener: () => true,
+    onOutcome() {},
+    ...hooks,
+  });
   onTestFinished(() => follower.stop());
   const awaitSend = (id) => follower.outcomeOf({ id, fingerprint: id });
   const queriesOf = (table) => queries.filter(({ sql }) => sql.includes(`FROM ${table}`));

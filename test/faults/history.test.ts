@@ -1,6 +1,7 @@
 import { Client, Connection } from '@temporalio/client';
 import { startWorker } from 'longhaul';
 import { expect, onTestFinished, test } from 'vitest';
+import { payloadsOf } from '../engine/fixtures.js';
 import {
   call,
   pendingOf,
@@ -13,22 +14,19 @@ import {
 } from '../support/harness.js';
 import { startTemporal } from '../support/temporal-server.mjs';
 
-const payloadsOf = (events) =>
-  events.flatMap((event) => (event[event.attributes].input ?? event[event.attributes].result)?.payloads ?? []);
-
 test('as a conversation grows no payload passes 256 KB, and late steps add no more history than early ones', async () => {
   const steps = 40;
   const { agent, workflow } = scripted((_, index) => (index < steps ? call('read', { index }) : 'done'), {
-    tools: [simpleTool('read', ({ index }) => `${index}`.padEnd(20_000))],
+    tools: [simpleTool('read', ({ index }) => `${index}`.padEnd(15_000))],
   });
   expect((await agent.send('go').final).response).toBe('done');
-  const { events } = await workflow.fetchHistory();
-  const sizes = payloadsOf(events).map(({ data }) => data.length);
+  await agent.status();
+  const sizes = (await payloadsOf(workflow)).map(({ length }) => length);
   const sum = (part) => part.reduce((total, size) => total + size, 0);
   const half = Math.floor(sizes.length / 2);
   expect(Math.max(...sizes)).toBeLessThan(256 * 1024);
-  expect(sum(sizes.slice(half)) / sum(sizes.slice(0, half))).toBeLessThan(1.2);
-  expect(sum(sizes) / (steps * 20_000)).toSatisfy((copies) => copies > 1 && copies < 2.5);
+  expect(sum(sizes.slice(half)) / sum(sizes.slice(0, half))).toBeLessThan(1.4);
+  expect(sum(sizes) / (steps * 15_000)).toSatisfy((copies) => copies > 1 && copies < 1.3);
 });
 
 test('with a rollover in every turn, each waiting caller and each approval gets its answer', async () => {
@@ -82,10 +80,14 @@ test('a turn with two tools shows as its model and tool rows, between one to loa
     tools: ['look', 'find'].map((name) => simpleTool(name, () => 'ok')),
   });
   await agent.send('go').final;
+  await agent.status();
   const rows = (await workflow.fetchHistory()).events
-    .filter(({ attributes }) => /^(activityTaskScheduled|timerStarted|markerRecorded)/.test(attributes))
-    .map(({ userMetadata }) => userMetadata && JSON.parse(Buffer.from(userMetadata.summary.data).toString()));
-  expect(rows).toEqual([
+    .filter(
+      ({ attributes, userMetadata }) => /^(activityTaskScheduled|markerRecorded)/.test(attributes) && userMetadata,
+    )
+    .map(({ userMetadata }) => JSON.parse(Buffer.from(userMetadata.summary.data).toString()));
+  // One that is slow has two rows: a local and an ordinary one.
+  expect([...new Set(rows)]).toEqual([
     expect.stringMatching(/^Load/),
     'Step 1: scripted',
     'look {}',

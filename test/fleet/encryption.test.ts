@@ -121,7 +121,7 @@ describe('what reaches the disk', () => {
 
   test('without one, the same search finds them all', async () => {
     const found = await markersOnDisk(undefined);
-    expect(found.temporal).toEqual(PLACES.filter((place) => place !== 'offloaded'));
+    expect(found.temporal).toEqual(PLACES);
     expect(found.store).toEqual(expect.arrayContaining(PLACES.filter((place) => place !== 'retried')));
   });
 });

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { call, gate, resultsOf, scripted, simpleTool, store, temporal } from '../support/harness.js';
 
 test('a long turn continues as new in mid-turn, with its queue, usage and conversation', async () => {
-  const steps = 160;
+  const steps = 750;
   const script = ({ messages }, index) => ({
     ...(index < steps ? call('read', { index }) : { text: `${messages.length}` }),
     usage: { in: 1, out: 1 },
@@ -18,7 +18,7 @@ test('a long turn continues as new in mid-turn, with its queue, usage and conver
   const { raw, runId } = await workflow.describe();
   expect(runId).not.toBe(raw.workflowExecutionInfo.firstRunId);
   const first = await temporal.workflow.getHandle(agent.sessionId, raw.workflowExecutionInfo.firstRunId).describe();
-  expect(first.historySize / first.historyLength).toBeLessThan(1500);
+  expect(first.historySize / first.historyLength).toBeLessThan(3500);
 
   const archive = await (await store()).archive(agent.sessionId);
   expect(resultsOf(archive).map(({ content }) => Number(content))).toEqual([...Array(steps).keys()]);

@@ -83,26 +83,6 @@ test(
   },
 );
 
-test('a local tool runs in the workflow task, and a slow one falls back without running twice', async () => {
-  const scheduled = async (workflow) =>
-    (await workflow.fetchHistory()).events.filter(
-      (event) => event.activityTaskScheduledEventAttributes?.activityType.name === 'callTool',
-    );
-  const quick = await resultsFor([simpleTool('quick', () => 'ok', { local: true })], [{ name: 'quick' }]);
-  expect([quick.results[0].content, await scheduled(quick.workflow)]).toEqual(['ok', []]);
-
-  let runs = 0;
-  const held = gate();
-  const { agent, workflow } = scripted([call('slow'), 'done'], {
-    tools: [simpleTool('slow', () => (runs++, held.pass()), { local: true })],
-  });
-  const { final } = agent.send('go');
-  await held.reached;
-  await until(async () => (await scheduled(workflow)).length);
-  held.open();
-  expect([(await final).ok, runs]).toEqual([true, 1]);
-});
-
 test('results that JSON or a provider would choke on leave the session usable', async () => {
   const circular = {};
   circular.self = circular;
@@ -111,17 +91,6 @@ test('results that JSON or a provider would choke on leave the session usable', 
   const { result, results } = await resultsFor([simpleTool('odd', ({ index }) => values[index])], calls);
   expect([result.ok, errorOf(results[0]).type]).toEqual([true, 'invalid_result']);
   expect(results.slice(1).map(({ content }) => content)).toEqual([`{"n":"${10n ** 30n}"}`, 'a\0b', 'half \ufffd', '']);
-});
-
-test('each activity has a one-line summary for the Temporal UI', async () => {
-  const { workflow } = await resultsFor(
-    [simpleTool('lookup', () => 'ok')],
-    [{ name: 'lookup', input: { q: '![x](y)' } }],
-  );
-  const summaries = (await workflow.fetchHistory()).events
-    .filter((event) => event.activityTaskScheduledEventAttributes)
-    .map((event) => JSON.parse(Buffer.from(event.userMetadata.summary.data).toString()));
-  expect(summaries.slice(1, 4)).toEqual(['Step 1: scripted', 'lookup {"q":"!\\[x\\](y)"}', 'Step 2: scripted']);
 });
 
 test("two agents of one program never get each other's calls", async () => {

@@ -1,13 +1,12 @@
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { streamEvents } from '../../src/client/event-stream.js';
-import { LEASE_MS } from '../../src/stores/ledger.js';
 import { openPostgres } from '../../src/stores/postgres.js';
 import { all, run } from '../../src/stores/sql.js';
 import { openSqlite } from '../../src/stores/sqlite.js';
 import { scratch } from '../support/harness.js';
 import { freshDatabase, noPostgres } from '../support/postgres.js';
-import { begin, delta, journal, open, partStart, step, times, user, wholeLog } from './fixtures.js';
+import { begin, claim, delta, journal, open, partStart, step, times, TURN, user, wholeLog } from './fixtures.js';
 
 const kinds = [
   { name: 'memory', locate: () => ':memory:' },
@@ -39,7 +38,9 @@ for (const { name, locate, driver, skip } of kinds) {
       const entries = ['a', 'b', 'c', 'd'].map((text, index) => step(index + 1, text));
       await times(20, (index) => either(index).applyJournal(ref, journal(entries.slice(0, 1 + ((index * 3) % 4)))));
       expect(textsOf(await store.archive(id))).toEqual(['a', 'b', 'c', 'd']);
-      await expect(store.applyJournal(ref, journal([step(6, 'f')], { seq: 6 }))).rejects.toThrow('lost part');
+      await expect(store.applyJournal(ref, journal([step(6, 'f')], { seq: 6 }))).rejects.toMatchObject({
+        code: 'out_of_step',
+      });
     });
 
     test('keeps nothing of a journal that fails halfway', async () => {
@@ -50,64 +51,87 @@ for (const { name, locate, driver, skip } of kinds) {
       expect(textsOf(await store.archive(id))).toEqual(['b']);
     });
 
-    test('lets only the latest attempt write, and voids what the one before showed', async () => {
-      const { store, other, id, ref, attempt } = await setUp();
-      await store.beginAttempt(attempt(5));
-      await store.writeAttempt(attempt(5), [partStart('old')]);
-      expect(await other.beginAttempt(attempt(1, 2))).toMatchObject({ losses: 1 });
-      expect(await store.writeAttempt(attempt(5), [delta('late')])).toBe(false);
-      expect(await store.beginAttempt(attempt(6))).toBeUndefined();
-      expect(await other.writeAttempt(attempt(1, 2), [partStart('new')])).toBe(true);
-      await store.applyJournal(ref, journal([step(1)]));
-      expect(await other.writeAttempt(attempt(1, 2), [delta('sealed')])).toBe(false);
-      expect(await store.events(id, 0)).toMatchObject([
+    test('refuses a journal that gives other entries the numbers that it has', async () => {
+      const { store, id, ref } = await setUp();
+      const marked = (mark, ...args) => ({ ...step(...args), mark });
+      await store.applyJournal(ref, journal([marked('one', 1, 'a')]));
+      const other = journal([marked('another', 1, 'b'), marked('next', 2, 'c')]);
+      await expect(store.applyJournal(ref, other)).rejects.toMatchObject({ code: 'out_of_step' });
+      expect(textsOf(await store.archive(id))).toEqual(['a']);
+    });
+
+    test('leaves a step to its writer while that has a lease, and then voids what it showed', async () => {
+      const { store, other, id, ref, attempt, beginAttempt } = await setUp();
+      await store.renewLease('process 1', 'queue');
+      await beginAttempt(1);
+      await store.writeAttempt(attempt(1), [partStart('old')]);
+      expect(await beginAttempt(2, other)).toEqual({ type: 'running' });
+      await store.endLease('process 1');
+      expect(await beginAttempt(2, other)).toMatchObject({ writer: { losses: 1 } });
+      expect(await store.writeAttempt(attempt(1), [delta('late')])).toBe(false);
+      expect(await other.writeAttempt(attempt(2), [partStart('new')])).toBe(true);
+      await store.applyJournal(ref, journal([TURN, step(1)]));
+      expect(await other.writeAttempt(attempt(2), [delta('sealed')])).toBe(false);
+      expect(await store.events(id, 1)).toMatchObject([
         partStart('old'),
         { type: 'step:reset', partIds: ['old'] },
         partStart('new'),
       ]);
     });
 
+    test('counts a write once when it comes again, and gives its result to a later attempt', async () => {
+      const { store, other, id, attempt, beginAttempt } = await setUp();
+      await beginAttempt(1);
+      const result = { draft: id, type: 'reply' };
+      for (const on of [store, other]) await on.writeAttempt(attempt(1), [delta('once')], { number: 1, result });
+      expect(await store.events(id, 1)).toMatchObject([delta('once')]);
+      expect(await beginAttempt(2, other)).toEqual({ type: 'finished', result });
+    });
+
     test('shuts out a workflow that another has replaced', async () => {
       const { store, other, ref } = await setUp();
       await other.openSession({ ...ref, incarnation: 'second' }, 2);
-      await expect(store.applyJournal(ref, journal([step(1)]))).rejects.toMatchObject({ code: 'SESSION_NOT_IN_STORE' });
+      await expect(store.applyJournal(ref, journal([step(1)]))).rejects.toMatchObject({ code: 'out_of_step' });
       await expect(store.openSession(ref, 1)).rejects.toMatchObject({ code: 'SUPERSEDED' });
     });
 
     test('gives a tool call to one of many claimants, and keeps its first result', async () => {
       const { store, either, id, call } = await setUp();
-      const claims = await times(20, (index) => either(index).claimCall(call, 1, {}));
+      await store.renewLease('process 1', 'queue');
+      const claims = await times(20, (index) => either(index).claimCall(call, claim(1), {}, `claim ${index}`));
       expect(claims.filter(Boolean)).toHaveLength(1);
+      expect(await store.claimCall(call, claim(1), {}, `claim ${claims.indexOf(true)}`)).toBe(true);
       expect(await store.events(id, 0)).toMatchObject([{ type: 'action:running' }]);
-      expect(await store.inspectCall(call)).toEqual({ type: 'running' });
-      const records = await times(20, (index) => either(index).recordCall(call, 1, { result: index }, []));
+      expect(await store.inspectCall(call, 'process 2')).toEqual({ type: 'running' });
+      const resultOf = (index) => ({ result: index, draft: `${id} ${index}` });
+      const records = await times(20, (index) => either(index).recordCall(call, 1, resultOf(index), []));
       expect(records.filter(Boolean)).toHaveLength(1);
-      expect(await store.inspectCall(call)).toEqual({ type: 'finished', result: { result: records.indexOf(true) } });
+      expect(await store.inspectCall(call)).toEqual({ type: 'finished', result: resultOf(records.indexOf(true)) });
     });
 
-    test('reports a claim that is not renewed as lost, and then refuses its holder', async () => {
-      const { store, other, ref, call } = await setUp();
-      await store.claimCall(call, 1, {});
-      setClock(Date.now() + LEASE_MS + 1);
-      expect(await other.inspectCall(call)).toEqual({ type: 'lost', runs: 1, failures: 0 });
-      expect(await other.claimCall(call, 2, {})).toBe(true);
-      expect(await store.renewCall(call, 1, [])).toBe(false);
-      expect(await store.recordCall(call, 1, { result: 'late' }, [])).toBe(false);
-      await store.applyJournal(ref, journal([step(1)]));
-      expect(await store.inspectCall(call)).toEqual({ type: 'sealed' });
-      expect(await store.claimCall(call, 1, {})).toBe(false);
+    test('reports a claim whose process has no lease as lost, and then refuses its holder', async () => {
+      const { store, other, id, ref, call } = await setUp();
+      await store.claimCall(call, claim(1), {}, 'first');
+      expect(await other.inspectCall(call, 'process 2')).toEqual({ type: 'lost', runs: 1, failures: 0 });
+      expect(await other.claimCall(call, claim(2), {}, 'second')).toBe(true);
+      expect(await store.reportProgress(call, claim(1), [])).toBe(false);
+      expect(await store.recordCall(call, 1, { result: 'late', draft: id }, [])).toBe(false);
+      await expect(store.applyJournal(ref, journal([step(1)]))).rejects.toMatchObject({ code: 'out_of_step' });
+      await store.applyJournal(ref, journal([step(1, 'call', 'result')]));
+      await expect(store.inspectCall(call)).rejects.toMatchObject({ code: 'out_of_step' });
+      expect(await store.claimCall(call, claim(1), {}, 'third')).toBe(false);
     });
 
     test('reads the same events at the same offsets after a stream is coalesced', async () => {
-      const { store, either, id, ref, attempt } = await setUp();
-      await store.beginAttempt(attempt(1));
+      const { store, either, id, ref, attempt, beginAttempt } = await setUp();
+      await beginAttempt(1);
       await times(100, (index) => either(index).writeAttempt(attempt(1), [delta(`${index}`), delta('')]));
       const before = await wholeLog(store, id);
-      expect(before.map(({ offset }) => offset)).toEqual([...Array(200).keys()]);
+      expect(before.map(({ offset }) => offset)).toEqual([...Array(201).keys()]);
       expect((await store.events(id, 0)).length).toBeLessThan(200);
-      await store.applyJournal(ref, journal([step(1)]));
+      await store.applyJournal(ref, journal([TURN, step(1)]));
       expect(await store.events(id, 0)).toEqual(before);
-      for (const from of [1, 77, 199, 200]) expect(await store.events(id, from)).toEqual(before.slice(from));
+      for (const from of [1, 77, 200, 201]) expect(await store.events(id, from)).toEqual(before.slice(from));
     });
 
     test('keeps every version of a compacted conversation', async () => {
@@ -138,6 +162,7 @@ for (const { name, locate, driver, skip } of kinds) {
       setClock(runStartedAt);
       await store.putBlob(id, 'kept', 'y');
       await store.applyJournal(ref, journal([step(1)], { runStartedAt }));
+      await store.collectGarbage();
       const left = [store.getBlob(id, 'old'), store.getBlob(id, 'kept'), store.getBlob('b', 'old')];
       expect(await Promise.all(left)).toEqual([undefined, 'y', 'z']);
     });
@@ -162,7 +187,7 @@ for (const { name, locate, driver, skip } of kinds) {
       const outcome = { type: 'outcome', id: 'send', outcome: { ok: true } };
       for (const { id, ref, call } of [erased, kept]) {
         await store.applyJournal(ref, journal([step(0, 'a'), { type: 'replace', items: [0] }, outcome]));
-        await store.claimCall(call, 1, {});
+        await store.claimCall(call, claim(1), {}, id);
         await store.putBlob(id, 'hash', 'blob');
       }
       const contents = async ({ id, call }) => [
@@ -176,15 +201,15 @@ for (const { name, locate, driver, skip } of kinds) {
       expect(idsOf(await store.listSessions())).toEqual([kept.id]);
       await store.openSession(erased.ref, 1);
       expect(await contents(erased)).toEqual([0, 0, 0, undefined, 'free']);
-      expect(await contents(kept)).toEqual([1, 1, 1, 'blob', 'running']);
+      expect(await contents(kept)).toEqual([1, 1, 1, 'blob', 'lost']);
       await store.applyJournal(erased.ref, journal([{ type: 'replace', items: [] }]));
     });
 
     test('delivers every event to a reader on another connection', async () => {
-      const { store, other, id, attempt } = await setUp({ id: `it's a "name" \\ $1 ? ✓` });
-      await store.beginAttempt(attempt(1));
-      const reader = streamEvents(async () => other, id);
-      for (let offset = 0; offset < 20; offset++) {
+      const { store, other, id, attempt, beginAttempt } = await setUp({ id: `it's a "name" \\ $1 ? ✓` });
+      await beginAttempt(1);
+      const reader = streamEvents(async () => other, id, { from: 1 });
+      for (let offset = 1; offset < 20; offset++) {
         const [{ value }] = await Promise.all([reader.next(), store.writeAttempt(attempt(1), [delta(`${offset}`)])]);
         expect(value).toMatchObject({ offset, delta: `${offset}` });
       }
@@ -211,13 +236,13 @@ for (const { name, locate, driver, skip } of kinds) {
     });
 
     test('keeps NUL and lone surrogates', async () => {
-      const { store, id, ref, attempt } = await setUp();
+      const { store, id, ref, attempt, beginAttempt } = await setUp();
       const text = 'a\0b\ud83d c\udc00 \\u0000';
-      await store.beginAttempt(attempt(1));
+      await beginAttempt(1);
       await store.writeAttempt(attempt(1), [delta('\ud83d'), delta('\ude00'), delta(text)]);
-      await store.applyJournal(ref, journal([step(1, text)]));
+      await store.applyJournal(ref, journal([TURN, step(1, text)]));
       await store.putBlob(id, 'hash', text);
-      expect((await store.events(id, 0)).map((event) => event.delta)).toEqual(['\ud83d', '\ude00', text]);
+      expect((await store.events(id, 1)).map((event) => event.delta)).toEqual(['\ud83d', '\ude00', text]);
       expect([...textsOf(await store.archive(id)), await store.getBlob(id, 'hash')]).toEqual([text, text]);
     });
 

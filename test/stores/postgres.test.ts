@@ -87,9 +87,9 @@ describe.skipIf(noPostgres)('Postgres', () => {
   test('wakes a reader for what was written while its listener was cut off', async () => {
     const url = await freshDatabase();
     const store = await open(url);
-    const { id, attempt } = await begin(store);
-    await store.beginAttempt(attempt(1));
-    const next = streamEvents(async () => store, id).next();
+    const { id, attempt, beginAttempt } = await begin(store);
+    await beginAttempt(1);
+    const next = streamEvents(async () => store, id, { from: 1 }).next();
     const cut = `SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
                  WHERE datname = current_database() AND query = 'LISTEN longhaul' AND state = 'idle'`;
     await expect.poll(() => query(url, cut)).toHaveLength(1);
@@ -101,18 +101,18 @@ describe.skipIf(noPostgres)('Postgres', () => {
     const server = await startPostgres();
     onTestFinished(() => server.destroy());
     const [writer, reader] = [await open(server.url), await open(server.url)];
-    const { id, ref, attempt } = await begin(writer);
-    await writer.beginAttempt(attempt(1));
+    const { id, ref, attempt, beginAttempt } = await begin(writer);
+    await beginAttempt(1);
 
     const holder = new pg.Client(server.url).on('error', () => {});
     const held = await begin(writer);
     await holder.connect();
     await holder.query('BEGIN');
     await holder.query('SELECT FROM longhaul.sessions WHERE id = $1 FOR UPDATE', [held.id]);
-    const interrupted = writer.beginAttempt(held.attempt(1)).catch((error) => error);
+    const interrupted = held.beginAttempt(1).catch((error) => error);
     await expect.poll(() => query(server.url, 'SELECT FROM pg_locks WHERE NOT granted')).toHaveLength(1);
 
-    const events = streamEvents(async () => reader, id);
+    const events = streamEvents(async () => reader, id, { from: 1 });
     await writer.writeAttempt(attempt(1), [delta('before')]);
     await events.next();
     const next = events.next();
@@ -120,9 +120,9 @@ describe.skipIf(noPostgres)('Postgres', () => {
     expect(await interrupted).toBeInstanceOf(Error);
     const meanwhile = reader.session(id);
     await server.start();
-    expect(await meanwhile).toMatchObject({ ...ref, nextOffset: 1 });
+    expect(await meanwhile).toMatchObject({ ...ref, nextOffset: 2 });
     await writer.writeAttempt(attempt(1), [delta('after')]);
-    expect((await next).value).toMatchObject({ offset: 1, delta: 'after' });
+    expect((await next).value).toMatchObject({ offset: 2, delta: 'after' });
   });
 
   test('does not keep a program alive', async () => {

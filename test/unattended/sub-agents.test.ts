@@ -169,7 +169,7 @@ test(
 );
 
 test('on a fleet, children and forks inherit params, and pinned tools go to one machine', async () => {
-  const where = simpleTool('where', (_, { params }) => params.tenant, { pinned: true });
+  const where = simpleTool('where', (_, { params }) => params.tenant, { pinned: true, local: false });
   const { session } = await fleet({
     lead: scriptedConfig(oneCall('helper', { task: 'x' }), { tools: [delegate('clerk')] }),
     clerk: scriptedConfig(oneCall('where'), { tools: [where] }),
