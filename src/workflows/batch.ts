@@ -9,6 +9,7 @@ import {
   answerCall,
   answerWithOutcome,
   awaitApproval,
+  awaitSave,
   awaitSubAgent,
   awaitWaking,
   replayLocalCall,
@@ -57,6 +58,7 @@ export async function runCalls(session: LiveSession, operation: Operation, batch
       if (progress.child) await awaitSubAgent(call);
       else if (progress.wakeAt) await awaitWaking(call);
       else if (input.plan.approval && !progress.decision?.approved) await awaitApproval(call);
+      else if (progress.awaitsSave) await awaitSave(call);
       else if (session.callsInFlight >= LIMITS.callsInFlight)
         await condition(() => session.callsInFlight < LIMITS.callsInFlight);
       else {

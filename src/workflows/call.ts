@@ -70,6 +70,13 @@ export async function awaitApproval(call: Call): Promise<void> {
     });
 }
 
+export async function awaitSave({ session, operation, progress }: Call): Promise<void> {
+  const { seq } = session.state;
+  const isSaved = () => session.savedPosition.seq >= seq;
+  await condition(() => isSaved() || !!operation.abort || mustLeaveWait(session));
+  if (isSaved() && !session.isOutOfStep) progress.awaitsSave = undefined;
+}
+
 /** A decision that was given in time is not beaten by the time that its check takes. */
 async function denyUnanswered({ session, operation }: Call, approvalId: string): Promise<void> {
   const isInterrupted = () => !!operation.stopping || !!operation.abort || mustLeaveWait(session);

@@ -85,7 +85,7 @@ export function decide(session: LiveSession, { approvalId: id, decision, at, sig
     if (progress.child) {
       progress.child.decided.push(id);
       void signalWorkflow(session, progress.child.id, 'approve', { id, ...decision, at, signature });
-    } else progress.decision = decision;
+    } else Object.assign(progress, { decision, awaitsSave: decision.approved && !isReplayingFirstRelease() });
     return true;
   }
   return false;

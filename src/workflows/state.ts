@@ -69,6 +69,8 @@ export interface CallProgress {
   /** Its own approval, or those of its sub-agent. */
   pending?: PendingApproval[];
   decision?: Decision;
+  /** The call starts only once the store has the decision, so that after a restore it is known not to have started. */
+  awaitsSave?: boolean;
   wakeAt?: number;
   child?: Child;
 }

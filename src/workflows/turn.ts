@@ -158,8 +158,11 @@ async function interrupt(session: LiveSession, operation: Operation, turn: TurnS
 }
 
 /** Without the store, this is all that is known of a call. */
-export const mayHaveStarted = ({ reply, progress }: Batch, position: number): boolean =>
-  !reply.calls[position]!.approval || !!progress[position]?.decision?.approved;
+export function mayHaveStarted({ reply, progress, results }: Batch, position: number): boolean {
+  const { decision, awaitsSave } = progress[position] ?? {};
+  if (reply.sequential && position > results.indexOf(null)) return false;
+  return !reply.calls[position]!.approval || (!!decision?.approved && !awaitsSave);
+}
 
 function unknownRemains(batch: Batch | undefined): Remains {
   const started = [...(batch?.reply.calls.keys() ?? [])].filter((position) => mayHaveStarted(batch!, position));

@@ -1,6 +1,5 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { describe, expect, test } from 'vitest';
 import {
   call,
@@ -127,7 +126,7 @@ test('by default that takes a week', async () => {
 });
 
 test('the parts of the SDK that LeanWorker relies on are as they were when it was last checked', () => {
-  const read = (file) => readFileSync(createRequire(import.meta.url).resolve(`@temporalio/worker/lib/${file}`), 'utf8');
+  const read = (file) => readFileSync(`node_modules/@temporalio/worker/lib/${file}`, 'utf8');
   const [createWorkflowCreator] = /static async createWorkflowCreator\(.*?\n {4}}\n/s.exec(read('worker.js'));
   const digest = createHash('sha256').update(createWorkflowCreator + read('workflow/reusable-vm.js'));
   // If this fails, read what has changed against src/runtime/lean-worker.ts, and then renew the digest.

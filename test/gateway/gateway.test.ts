@@ -330,7 +330,7 @@ describe('event streams', () => {
   test('a reader that stalls holds no turn up, has nothing read ahead for it, and later gets everything', async () => {
     const { client, gateway, send, at } = await setUp(() => 'word '.repeat(300));
     await send({ wait: true });
-    const reads = vi.spyOn(await client.backend.store(), 'events');
+    const reads = vi.spyOn(await client.backend.store(), 'eventPage');
     const stalled = await gateway(new Request(`http://gateway${at}/events`, { headers: BEARER }));
     const reader = stalled.body.getReader();
     await reader.read();
