@@ -210,7 +210,7 @@ export class Runtime implements Backend {
   }
 
   async #start(): Promise<Engine> {
-    const { namespace, taskQueue } = this.settings;
+    const { namespace } = this.settings;
     const engine = new Engine();
     try {
       const { connection } = await this.#connection();

@@ -39,8 +39,7 @@ export function* expectWork(id: string, owner: Owner, characters = 0): Sql<Refus
   if (isFull(session, characters)) return { isFull: true };
   const { count = 0, characters: before = 0 } = session.unread ?? {};
   session.unread = { count: count + 1, characters: before + characters };
-  if (!isAtRest(session.state) || session.sentAt) return void (yield* saveQuietly(session));
-  session.sentAt = Date.now();
+  if (isAtRest(session.state)) session.sentAt ??= Date.now();
   yield* save(session, 'control');
 }
 

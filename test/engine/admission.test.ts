@@ -68,6 +68,6 @@ test('if workers with different stores start together, each send runs only on it
     expect((await Promise.all(sends)).map(({ response }) => response)).toEqual(
       messages.map((said) => `answer to ${said}`),
     );
-    expect(paid.toSorted()).toEqual(messages);
+    expect([paid.length, new Set(paid)]).toEqual([3, new Set(messages)]);
   }
 });

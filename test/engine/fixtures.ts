@@ -86,7 +86,7 @@ export async function link(port) {
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const reset = () => sockets.forEach((socket) => socket.destroy());
-  onTestFinished(() => void (server.close(), reset()));
+  onTestFinished(() => (server.close(), reset()));
   return { port: server.address().port, reset, cut: () => ((isCut = true), reset()), mend: () => void (isCut = false) };
 }
 

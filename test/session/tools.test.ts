@@ -1,7 +1,7 @@
 import { RetryableToolError, tool, toolContext, ToolFatalError } from 'longhaul';
 import { expect, test } from 'vitest';
 import { z } from 'zod';
-import { call, errorOf, gate, resultsOf, scripted, simpleTool, until } from '../support/harness.js';
+import { call, errorOf, resultsOf, scripted, simpleTool } from '../support/harness.js';
 
 async function resultsFor(tools, toolCalls) {
   const { agent, workflow } = scripted([{ toolCalls }, 'done'], { tools });

@@ -38,7 +38,7 @@ export async function begin(store, identity = {}) {
     ref,
     attempt,
     /** Begins a turn, whose one event is at offset 0, and an attempt of its first step. */
-    async beginAttempt(number, on = store) {
+    beginAttempt: async (number, on = store) => {
       const begun = { journal: journal([TURN]), conversation: { epoch: 0, length: 0 } };
       return (await on.beginAttempt({ ...attempt(number), ...begun }, number > 1)).state;
     },
