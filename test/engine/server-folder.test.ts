@@ -67,7 +67,7 @@ test(
 
     const lease = await joinServer(moved);
     lease.release();
-    expect(lease.record.pid).toBe(pid);
+    expect(readServerRecord(moved).pid).toBe(pid);
     // The janitor rolls a long log over, which shows that it has looked at the folder since the move.
     truncateSync(join(moved, 'server.log'), 6 * 1024 * 1024);
     await expect.poll(() => existsSync(join(moved, 'server.log.1'))).toBe(true);
