@@ -36,7 +36,7 @@ export const ROWS = [
     row('Sessions that stream at once', 'streams', 'sessions', { atLeast: 500 }, { times: 10, over: plugin }),
   ),
   row('ms that 20 ms to Postgres adds to a step', 'distance', 'step', { atMost: 100 }),
-  row('ms that it adds to the start and end of a turn', 'distance', 'turn'),
+  row('ms that it adds to a turn, besides its steps', 'distance', 'turn'),
   row('History MB after 100 steps', 'long', 'history', { times: 15, over: plugin }),
   ...tokenDelayRows('SQLite', 'delay'),
   ...tokenDelayRows('Postgres', 'delayPostgres'),
