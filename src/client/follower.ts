@@ -205,7 +205,7 @@ export class Follower {
       // While Temporal or the store is unreachable nothing is known, and the session may well be fine.
       await this.#checkWorkflow().catch((error: LonghaulError) => {
         for (const waiter of this.#waiters)
-          if (error.code === 'STORE_MISMATCH') waiter.reject(error);
+          if (['STORE_MISMATCH', 'HOME_GONE'].includes(error.code)) waiter.reject(error);
           else if (error.code === 'NO_WORKER' && waiter.needsWorker && !waiter.heldBy) waiter.reject(recorded(error));
       });
       if (this.#waiters.size && this.#check === check)

@@ -20,8 +20,6 @@ export interface ServerLease {
   readonly record: ServerRecord;
   /** Calls `listener` when the server has died and come back on another port, or has stopped for good. */
   onMove(listener: (address: string) => void): void;
-  /** Calls `listener` when the server has stopped for good. Nothing that waits on a session will get its answer. */
-  onLost(listener: (error: LonghaulError) => void): void;
   /** Stops the server if this was its last user. Synchronous and idempotent; it also runs when the process exits. */
   release(): void;
 }
@@ -49,7 +47,6 @@ class Lease implements ServerLease {
   #server: ServerRecord;
   readonly #leave: () => void;
   readonly #listeners: ((address: string) => void)[] = [];
-  readonly #lostListeners: ((error: LonghaulError) => void)[] = [];
   #lost?: LonghaulError;
   readonly #released = new AbortController();
 
@@ -70,10 +67,6 @@ class Lease implements ServerLease {
 
   onMove(listener: (address: string) => void): void {
     this.#listeners.push(listener);
-  }
-
-  onLost(listener: (error: LonghaulError) => void): void {
-    this.#lostListeners.push(listener);
   }
 
   release(): void {
@@ -108,7 +101,6 @@ class Lease implements ServerLease {
     );
     this.#lost = error;
     process.emitWarning(error.message, { type: 'LonghaulWarning', code: 'LONGHAUL_HOME_GONE' });
-    for (const listener of this.#lostListeners) queueMicrotask(() => listener(error));
     this.#tellOfMove();
   }
 
