@@ -36,6 +36,7 @@ const MAX_MALFORMED_REPLIES = 4;
 const MAX_LOST_WORKERS = 25;
 /** Some models think in silence for minutes, so each failure doubles the wait, up to eight times this. */
 const STALL_TIMEOUT_MS = 2 * 60 * 1000;
+const SYNC_AFTER_MS = 100;
 
 export interface StreamAttempt {
   agent: HostedAgent;
@@ -100,9 +101,8 @@ async function runAttempt<T extends object>(
   work: (attempt: StreamAttempt) => Promise<T>,
 ): Promise<T> {
   const { session, turnId, step, traceparent } = attempt;
-  // The disk works while the model does.
-  const flushed = persist(store.flush);
-  flushed.catch(() => {});
+  // The disk works while the model does. A quicker reply shares the sync of its calls, or of the turn's end.
+  const sync = setTimeout(() => store.flush().catch(() => {}), SYNC_AFTER_MS);
 
   const [controller, stopping] = [new AbortController(), new AbortController()];
   const { signal } = controller;
@@ -136,7 +136,7 @@ async function runAttempt<T extends object>(
       work({ agent, scope, meter, messages, stallTimeout, output, ...signals, ...progress }),
     );
     const result = { ...(await unlessAborted(signal, working)), draft: randomUUID() };
-    await Promise.all([output.finish(result), flushed]);
+    await output.finish(result);
     signal.throwIfAborted();
     return result;
   } catch (error) {
@@ -154,6 +154,7 @@ async function runAttempt<T extends object>(
     await persist(() => store.failAttempt(attempt, verdict, output.bill.total));
     throw failureOf(verdict);
   } finally {
+    clearTimeout(sync);
     unwatch();
   }
 }

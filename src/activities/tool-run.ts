@@ -140,7 +140,7 @@ async function claimAndExecute(
   const claimId = randomUUID();
   if (!(await persist(() => store.claimCall(input, claim, checked.parameters, claimId)))) return;
   // If power loss took the claim, the tool would run again.
-  if (!tool.idempotent) await persist(store.flush);
+  await persist(store.flush);
 
   // A run that fails at once, as those before it did, is no sign that the trouble has passed.
   const recovery = setInterval(() => store.health.trouble || stall.clear(), HEALTHY_AFTER_MS);

@@ -75,6 +75,8 @@ export class Follower {
   readonly #outcomes = new OutcomeWatch(() => this.#wake());
   #following?: Following;
   #hasEvents = false;
+  #changedAt = 0;
+  #wasRewound = false;
   #pumping = false;
   #check?: NodeJS.Timeout;
 
@@ -139,11 +141,13 @@ export class Follower {
 
   rewind(): void {
     if (this.#following) this.#following.offset = 0;
+    this.#wasRewound = true;
     this.#scheduleCheck(0);
   }
 
   #onChange(): void {
     this.#hasEvents = true;
+    this.#changedAt = performance.now();
     this.#wake();
   }
 
@@ -217,8 +221,11 @@ export class Follower {
   /** A terminated workflow writes no outcome, so waiting on the store alone could last for ever. */
   async #checkWorkflow(): Promise<void> {
     const candidates = [...this.#waiters];
-    const running = await this.#link.describe();
     const doomed = candidates.filter(({ doomedTo }) => doomedTo);
+    const isAtWork = performance.now() - this.#changedAt < FIRST_CHECK_MS / 2;
+    if (isAtWork && !doomed.length && !this.#wasRewound) return;
+    this.#wasRewound = false;
+    const running = await this.#link.describe();
     const isUnattended = doomed.length > 0 && running?.hasWork && !(await this.#hooks.hasWorker());
     if (isUnattended) {
       const usage = { ...noUsage(), estimated: true as const };
@@ -228,7 +235,8 @@ export class Follower {
     }
     if (running?.activityStrandedAt) await this.#hooks.onStranded();
     if (running && (running.storeFailedAt || this.#following?.store.health.trouble)) return this.#settleAborted();
-    const waiters = candidates.filter(({ heldBy }) => !running || heldBy !== running.firstRunId);
+    let waiters = candidates.filter(({ heldBy }) => !running || heldBy !== running.firstRunId);
+    if (running && waiters.length) waiters = await this.#withoutActiveTurn(waiters, running.firstRunId);
     if (!waiters.length) return;
     const list = await this.#link.query<OperationList>('operations');
     const ids = waiters.map(({ id }) => id);
@@ -245,6 +253,14 @@ export class Follower {
       waiter.reject(known ? idConflict(waiter.id) : new LonghaulError('SESSION_GONE', gone));
     }
     this.#outcomes.lookAt(ended);
+  }
+
+  /** The store can vouch for the send whose turn is running, which saves a query that Temporal Cloud would bill. */
+  async #withoutActiveTurn(waiters: Waiter[], firstRunId: string): Promise<Waiter[]> {
+    const { turn, incarnation } = (await this.#following?.store.session(this.#sessionId)) ?? {};
+    const isActive = ({ id, fingerprint }: Waiter) => id === turn?.id && fingerprint === turn.fingerprint;
+    if (incarnation === firstRunId) for (const waiter of waiters.filter(isActive)) waiter.heldBy = firstRunId;
+    return waiters.filter(({ heldBy }) => heldBy !== firstRunId);
   }
 
   /** A cancel or a timeout ends a turn even while the store cannot record that. */

@@ -1,5 +1,4 @@
 import { closeSync, fdatasync, fstatSync, openSync } from 'node:fs';
-import { promisify } from 'node:util';
 import { SharedRuns } from './shared-runs.js';
 
 /**
@@ -38,6 +37,7 @@ export class WriteAheadLog {
           'Nothing more can be saved until the process is restarted',
       );
     }
-    await promisify(fdatasync)(this.#descriptor);
+    const descriptor = this.#descriptor;
+    await new Promise<void>((resolve, reject) => fdatasync(descriptor, (error) => (error ? reject(error) : resolve())));
   }
 }

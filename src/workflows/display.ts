@@ -80,6 +80,7 @@ export async function display(session: LiveSession): Promise<never> {
       ]);
     }
     const shown = moment();
-    await condition(() => moment() !== shown);
+    // Nobody can look before the task ends, so what is true only between local activities is never shown.
+    await condition(() => !session.localRun.isUnderWay && moment() !== shown);
   }
 }

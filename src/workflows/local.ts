@@ -37,6 +37,10 @@ export class LocalRun {
     return this.#heldMs < MAX_HELD_MS && this.#count < MAX_ACTIVITIES;
   }
 
+  get isUnderWay(): boolean {
+    return !!this.#wave;
+  }
+
   /** For when something has come from Temporal, which happens only at the start of a task. */
   restart(): void {
     this.#heldMs = this.#count = 0;

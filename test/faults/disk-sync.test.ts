@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { call, gate, logOf, resultsOf, scripted, simpleTool, store, until } from '../support/harness.js';
+import { call, gate, logOf, resultsOf, scripted, simpleTool, store } from '../support/harness.js';
 
 /** Calls `before` ahead of each sync of the SQLite store. */
 async function beforeEachSync(before) {
@@ -37,16 +37,18 @@ test('a tool whose claim could not be synced is run later, and not reported as i
   expect([failures, resultsOf(agent.messages).map(({ content }) => content)]).toEqual([[], ['sent']]);
 });
 
-test('a reply streams while the disk works, and counts only when the messages before it are on the disk', async () => {
+test('a reply streams while the disk works, and the workflow counts the turn as saved only once it is synced', async () => {
   const disk = gate();
   const { agent, seen, workflow } = scripted(['hello']);
   await beforeEachSync(async () => (await (await store()).session(agent.sessionId))?.length && disk.pass());
   const { final } = agent.send('go');
   await Promise.all([disk.reached, seen('text:delta')]);
-  await until(async () => (await workflow.describe()).raw.pendingActivities[0]?.lastHeartbeatTime);
-  expect((await workflow.query('snapshot')).total).toBe(1);
+  const pending = async () =>
+    (await workflow.describe()).raw.pendingActivities.map(({ activityType }) => activityType.name);
+  await expect.poll(pending).toEqual(['saveSession']);
   disk.open();
   expect((await final).response).toBe('hello');
+  await expect.poll(pending).toEqual([]);
 });
 
 test('writes that wait for the disk share one sync, which begins after them', async () => {
