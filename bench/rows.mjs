@@ -18,7 +18,7 @@ const storeRows = (store, textTrial, fileTrial) =>
   [
     ['replies and tool results', textTrial, 'both'],
     ['tool results alone', textTrial, 'results'],
-    ['streamed replies alone', textTrial, 'replies'],
+    ['sessions of one 1.6 KB reply', textTrial, 'replies'],
     ['a 20 MiB file', fileTrial, 'file'],
   ].map(([content, trial, figure]) =>
     row(`Store bytes over content, ${content}, ${store}`, trial, figure, { atMost: 3 }),
@@ -32,6 +32,7 @@ export const ROWS = [
   ),
   row('ms a step, with a model that takes 300 ms', 'real', 'ms'),
   row('Billed actions for a step that streams 8 s', 'actions', 'step', { atMost: 3 }),
+  row('Billed actions for a turn of a new session, besides its steps', 'actions', 'turn'),
   higherIsBetter(
     row('Sessions that stream at once', 'streams', 'sessions', { atLeast: 500 }, { times: 10, over: plugin }),
   ),

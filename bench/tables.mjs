@@ -55,4 +55,5 @@ export const streamsTable = (results) =>
     return ms < MAX_P99_MS ? short(ms) : `**${short(ms)}**`;
   });
 
-export const actionsTable = (results) => breakdown('Billed actions in the whole turn', results, 'byType', String);
+export const actionsTable = (results) =>
+  breakdown('Billed actions in a turn of three steps', results, 'byType', String);

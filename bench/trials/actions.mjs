@@ -19,9 +19,10 @@ export async function countActions(side, work) {
   return { result, byType, total: sum(Object.values(byType)) };
 }
 
-/** The count covers a whole turn of a new session, so each step bears its share of the start and the end. */
+/** A turn of one step and one of three, each in a new session. What the two have in common is their start and end. */
 export async function streamingActions(side) {
-  const task = { steps: 4, stepTokens: 8000 / TOKEN_GAP_MS, tokens: 1 };
-  const { total, byType } = await countActions(side, () => timeTurns(side, task));
-  return { step: total / task.steps, byType };
+  const turnOf = (steps) => countActions(side, () => timeTurns(side, { steps, stepTokens: 8000 / TOKEN_GAP_MS }));
+  const [short, long] = [await turnOf(1), await turnOf(3)];
+  const step = (long.total - short.total) / 2;
+  return { step, turn: short.total - step, byType: long.byType };
 }

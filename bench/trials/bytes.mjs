@@ -42,7 +42,7 @@ async function ratio(side, send, task) {
 export const textBytes = async (side) => ({
   results: await ratio(side, sendText, { sessions: 1, steps: 100 }),
   replies: await ratio(side, sendText, { sessions: 20, steps: 0, tokens: 400 }),
-  both: await ratio(side, sendText, { sessions: 10, steps: 3, stepTokens: 100 }),
+  both: await ratio(side, sendText, { sessions: 20, steps: 6, stepTokens: 100 }),
 });
 
 export const fileBytes = async (side) => ({ file: await ratio(side, sendFile) });

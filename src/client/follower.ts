@@ -34,7 +34,8 @@ interface Waiter extends Expected {
 
 interface Following {
   store: Store;
-  offset: number;
+  /** Absent once events have gone by that nobody listened to. */
+  offset?: Promise<number> | number;
   unwatch(): void;
 }
 
@@ -100,6 +101,14 @@ export class Follower {
     ];
     this.#following = { store, offset, unwatch: () => stops.forEach((stop) => stop()) };
     this.#onChange();
+  }
+
+  /** A new listener hears what is written from now on. */
+  listenFromNow(): void {
+    const following = this.#following;
+    if (!following || following.offset !== undefined) return;
+    following.offset = following.store.logEnd(this.#sessionId);
+    following.offset.catch(() => (following.offset = undefined));
   }
 
   stop(): void {
@@ -180,15 +189,12 @@ export class Follower {
 
   async #readEvents(following: Following): Promise<void> {
     this.#hasEvents = false;
-    const isHeard = () => this.#hooks.hasListener();
-    if (!isHeard()) {
-      // A listener that comes later hears what is written from then on.
-      const end = await following.store.logEnd(this.#sessionId);
-      if (!isHeard()) return void (following.offset = end);
-    }
+    if (!this.#hooks.hasListener()) return void (following.offset = undefined);
+    this.listenFromNow();
     for (let isLast = false; !isLast;) {
-      const page = await following.store.eventPage(this.#sessionId, following.offset);
-      following.offset += page.events.length;
+      const from = (await following.offset)!;
+      const page = await following.store.eventPage(this.#sessionId, from);
+      following.offset = from + page.events.length;
       for (const event of page.events) this.#hooks.onEvent(event);
       isLast = page.isLast;
     }

@@ -72,6 +72,7 @@ export class Operations {
   listen(listener: (event: SessionEvent) => void): () => void {
     const entry = (event: SessionEvent) => listener(event);
     this.#listeners.add(entry);
+    this.#follower.listenFromNow();
     // An inline agent follows from its first operation, so that a listener alone opens nothing.
     if (!this.#host) this.run(async () => {}).catch(() => {});
     return () => {

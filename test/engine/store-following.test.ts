@@ -132,6 +132,7 @@ test('events are not read while nobody listens, and a listener hears all that co
   await settle();
   expect(queriesOf('events').filter(({ sql }) => sql.includes('data'))).toEqual([]);
   isListening = true;
+  follower.listenFromNow();
   await write(end, 'send', delta('heard'), { type: 'turn:end' });
   await outcome;
   expect(heard).toMatchObject([{ offset: 1, delta: 'heard' }, { type: 'turn:end' }]);
