@@ -4,6 +4,7 @@ import type { SessionIdentity } from '../core/journal.js';
 import { fingerprint } from '../core/json.js';
 import { LIMITS } from '../core/limits.js';
 import {
+  configuredQueueOf,
   STORE_MEMO,
   SUB_AGENT_SEND_ID,
   WORKFLOW_TYPE,
@@ -80,10 +81,13 @@ export async function spawn(
   const identity = { ...source, params, machine, parent, nest: { turnId, partId: plan.partId } };
   const start: ChildStart = { link, identity, host };
   const child: Child = (progress.child = { id, host, paused: false, decided: [] });
+  const { taskQueue, taskTimeoutMs } = workflowInfo();
   session.messagesInFlight++;
   try {
     const handle = await startChild(WORKFLOW_TYPE, {
       workflowId: id,
+      // A named agent's workflow is the fleet's, whoever calls it.
+      taskQueue: identity.agent ? configuredQueueOf(taskQueue) : taskQueue,
       args: [
         {
           subAgent: start,
@@ -95,7 +99,7 @@ export async function spawn(
       ],
       memo: { [STORE_MEMO]: session.ref.store },
       parentClosePolicy: 'ABANDON',
-      workflowTaskTimeout: workflowInfo().taskTimeoutMs,
+      workflowTaskTimeout: taskTimeoutMs,
       staticSummary: summarise(`Sub-agent ${call.name}: ${delegation.message}`),
     });
     session.childrenStarted.add(child);
