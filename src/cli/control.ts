@@ -15,11 +15,13 @@ import {
   projectClient,
   recallAgent,
   rememberAgent,
+  retryCommand,
 } from './project.js';
 import { note, printJson } from './terminal.js';
 import { followTurns, pendingApprovalsOf } from './turns.js';
 
 const CHECK_EVERY_MS = 3000;
+const CANCEL_WAIT_MS = 15_000;
 
 async function existing(id: string): Promise<SessionClient> {
   const client = await projectClient();
@@ -168,7 +170,7 @@ export async function cancel(id: string): Promise<void> {
   await session.cancel(active.id);
   console.log('Cancelled.');
   // This process may be the only one to run the workflow, so it stays until the turn has ended.
-  await whileHosted(id, session.result(active.id));
+  await session.result(active.id, { signal: AbortSignal.timeout(CANCEL_WAIT_MS) }).catch(() => {});
 }
 
 export async function clear(id: string): Promise<void> {
@@ -180,6 +182,12 @@ export async function compact(id: string): Promise<void> {
   await requireWorker(id);
   if ((await session.status()).state !== 'idle') note('Compaction is queued behind the running turn.');
   console.log((await whileHosted(id, session.compact())) ? 'Compacted.' : 'This agent has no compaction.');
+}
+
+export async function reconcile(): Promise<void> {
+  const { running, ended } = await (await projectClient()).reconcile();
+  console.log(`Running sessions that agree with the store: ${running}.`);
+  for (const id of ended) note(`Temporal has no workflow for this session, so its turn was ended: ${retryCommand(id)}`);
 }
 
 export async function erase(id: string): Promise<void> {

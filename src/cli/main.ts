@@ -136,6 +136,7 @@ command('background', 'down', 'down', 'stop the background hosts; their sessions
 
 program.commandsGroup('Set up:');
 command('doctor', 'doctor', 'doctor', 'check the set-up');
+command('control', 'reconcile', 'reconcile', 'after a restore, bring the store and Temporal into agreement');
 command('login', 'login', 'login <provider>', 'log in to ChatGPT, for the experimental codex provider').option(
   '--port <port>',
   'where the browser comes back to; OpenAI accepts only the default, 1455',

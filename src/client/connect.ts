@@ -17,6 +17,7 @@ import {
 import { findLiveServer, holdServer, readServerRecord } from './discovery.js';
 import { keepAlive } from './keep-alive.js';
 import { findSession, listSessions } from './listing.js';
+import { reconcileAll, type Reconciled } from './reconcile.js';
 import { Schedules } from './schedules.js';
 import { SessionClient } from './session-client.js';
 import { readSettings, type RuntimeOptions, type Settings } from './settings.js';
@@ -116,6 +117,11 @@ export class LonghaulClient {
   /** One session's line of `list()`. */
   find(id: string): Promise<SessionSummary | undefined> {
     return keepAlive(() => findSession(this.backend, id));
+  }
+
+  /** After a restore of the store or of Temporal, brings every session into agreement. It needs a worker. */
+  reconcile(): Promise<Reconciled> {
+    return keepAlive(() => reconcileAll(this.backend));
   }
 
   /** Closes the connections. Sessions go on. */

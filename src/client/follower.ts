@@ -255,10 +255,13 @@ export class Follower {
       const known = pending ?? finished.has(waiter.id);
       waiter.heldBy = running?.firstRunId;
       if (known && !(pending && conflicts(waiter, pending))) continue;
-      const gone = `The workflow of session "${this.#sessionId}" was terminated or deleted before "${waiter.id}" ended.`;
+      const gone = `Session "${this.#sessionId}" does not have "${waiter.id}". Its workflow was terminated or deleted, or that id was never sent.`;
       waiter.reject(known ? idConflict(waiter.id) : new LonghaulError('SESSION_GONE', gone));
     }
     this.#outcomes.lookAt(ended);
+    // The store lacks an outcome that the workflow has, either for a moment or because it was restored.
+    const isUnsaved = (id: string) => finished.has(id) && !stored.some((outcome) => outcome.id === id);
+    if (ids.some(isUnsaved)) await this.#link.signal('reconcile', {});
   }
 
   /** The store can vouch for the send whose turn is running, which saves a query that Temporal Cloud would bill. */

@@ -10,7 +10,8 @@ import { WorkflowLink, type RunningWorkflow } from './workflow-link.js';
 /** A worker that has just started may not have polled yet. */
 const FIRST_POLL_MS = 2000;
 
-export const NO_WORKFLOW = 'Temporal has no running workflow for this session. The next send revives it.';
+export const NO_WORKFLOW =
+  'Temporal has no running workflow for this session. The next send revives it. After a restore, run "longhaul reconcile".';
 
 const stallSince = (time: number, reason: string): Stall => ({ reason, since: new Date(time).toISOString() });
 

@@ -195,7 +195,13 @@ export class SessionClient {
     const submit: Submit = async (store) => {
       const claim = await store.claimDecision(this.sessionId, id, ack);
       if (claim === 'closed') return false;
-      const argument = { id, ...decision, ack, at: Date.now(), signature: decisionSignature(store, id, decision) };
+      const argument = {
+        id,
+        ...(await store.shrink(this.sessionId, decision)),
+        ack,
+        at: Date.now(),
+        signature: decisionSignature(store, id, decision),
+      };
       let wasSent = false;
       try {
         return (wasSent = await this.#signal(store, 'approve', argument));
@@ -225,6 +231,11 @@ export class SessionClient {
   /** Drops the queued operations, and resolves to their number. The active turn goes on. */
   async clear(): Promise<number> {
     return ((await this.#ask('clear')) as number | undefined) ?? 0;
+  }
+
+  /** @internal Resolves when the workflow, if one is running, agrees with the store. */
+  async reconcile(): Promise<void> {
+    await this.#ask('reconcile');
   }
 
   /** Cancels an operation by id, or the active one. */

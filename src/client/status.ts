@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { StoreFailure, type LonghaulError } from '../core/errors.js';
-import type { SessionStatus, Stall } from '../core/protocol.js';
+import type { SessionStatus, Stall, StatusForLibrary } from '../core/protocol.js';
 import { noUsage } from '../core/usage.js';
 import { summarise } from '../stores/catalogue.js';
 import { isAtRest, type StoredSession } from '../stores/sessions.js';
@@ -10,6 +10,8 @@ import { Inspector, isActive, noWorkerReason } from './inspector.js';
 import type { WorkflowLink } from './workflow-link.js';
 
 const LOOK_EVERY_MS = 1000;
+const RECONCILE_MS = 100;
+const LOOKS_AT_DISAGREEMENT = 20;
 
 /** Settles as `work` does, unless `look`, which is called each second meanwhile, finds something first. */
 export async function unlessFound<T, Found>(
@@ -37,12 +39,28 @@ async function lookAt(backend: Backend, link: WorkflowLink) {
 export const findStall = async (backend: Backend, link: WorkflowLink): Promise<Stall | undefined> =>
   (await lookAt(backend, link)).stalled;
 
+/** A workflow that disagrees with the store, as after a restore, would give an answer that is out of date. */
+async function askWorkflow(store: Store, link: WorkflowLink): Promise<SessionStatus | undefined> {
+  for (let looks = 0; ; looks++) {
+    // Read on both sides of the query, so that a session which is merely at work is not taken to disagree.
+    const before = await store.session(link.sessionId);
+    const live = await link.query<StatusForLibrary>('statusForLibrary');
+    if (!live) return;
+    const after = await store.session(link.sessionId);
+    const seqOf = (stored?: StoredSession) => (stored?.incarnation === live.incarnation ? stored.seq : 0);
+    const disagrees = seqOf(before) > live.seq || seqOf(after) < live.savedSeq;
+    if (!disagrees || looks === LOOKS_AT_DISAGREEMENT) return store.expand(live.status);
+    if (!looks) await link.signal('reconcile', {});
+    await sleep(RECONCILE_MS);
+  }
+}
+
 /** The workflow's own word, with what only shows from outside. If no worker answers for it, what the store has. */
 export async function readStatus(backend: Backend, link: WorkflowLink, mayBeRunning: boolean): Promise<SessionStatus> {
   const store = await backend.store();
   if (!mayBeRunning) return storedStatus(await store.session(link.sessionId));
 
-  const asked = link.query<SessionStatus>('status').catch(async (error: LonghaulError) => {
+  const asked = askWorkflow(store, link).catch(async (error: LonghaulError) => {
     if (error.code !== 'NO_WORKER') throw error;
     const stored = await store.session(link.sessionId);
     const reason = noWorkerReason(stored, backend.settings.taskQueue);
@@ -97,7 +115,8 @@ function storedStatus(stored: StoredSession | undefined, stalled?: Stall): Sessi
   const hasNeverRun = state === 'closed' && !stored.incarnation;
   return {
     state: hasNeverRun ? 'idle' : state,
-    queued: stored.queued ?? 0,
+    // At rest, the first send that nobody has read will be the active one.
+    queued: Math.max(0, (stored.queued ?? 0) + (stored.unread?.count ?? 0) - Number(isAtRest(stored.state))),
     pendingApprovals,
     usage,
     ...(last && { last }),

@@ -163,6 +163,14 @@ export interface SessionStatus {
   refused?: { input: string; reason: string }[];
 }
 
+/** With the numbers of the workflow's last journal entry and of the last that it knows the store to have. */
+export interface StatusForLibrary {
+  status: SessionStatus;
+  incarnation: string;
+  seq: number;
+  savedSeq: number;
+}
+
 /** A conversation only grows within an epoch, and compaction starts the next, so this names exact content. */
 export interface ConversationVersion {
   epoch: number;

@@ -134,7 +134,7 @@ export class Runtime implements Backend {
     const engine = await this.#workers();
     if (this.#isStandingIn) return;
     this.#isStandingIn = true;
-    await engine.poll(workflowQueues(taskQueue, { busy: true }));
+    await keepAlive(() => engine.poll(workflowQueues(taskQueue, { busy: true })));
   }
 
   /** For a call that nobody waits for, which must not start workers that have been stopped. */

@@ -47,6 +47,8 @@ async function runHook(session: LiveSession, hook: HookNotice['hook']): Promise<
     const heard = await dispatch(session, 'runHook', input, {
       needs: 'agent',
       summary: hook,
+      // Leases move only the activities of sessions that have work.
+      heartbeatTimeout: '5s',
       finishesBeforeMoving: true,
       windDownIf: () => !state.notices.includes(notice),
     });

@@ -1,6 +1,7 @@
 import { condition } from '@temporalio/workflow';
 import type { StepMessage } from '../core/journal.js';
 import { LIMITS } from '../core/limits.js';
+import { replaceReferences } from '../core/long-texts.js';
 import { toolCallsOf, type ToolError, type ToolResult } from '../core/messages.js';
 import { ASK_USER } from '../core/protocol.js';
 import type { Remains } from '../core/steps.js';
@@ -130,6 +131,7 @@ export function commitBatch(session: LiveSession, { reply, results, progress }: 
 function withEditNote(result: ToolResult, input: object | undefined): ToolResult {
   const { name, content, isError } = result;
   if (!input || isError || name === ASK_USER) return result;
-  const text = `\n[The approver changed the input to ${shorten(JSON.stringify(input), 4000)}]`;
+  const brief = replaceReferences(input, ({ size }) => `[a text of ${size} characters]`);
+  const text = `\n[The approver changed the input to ${shorten(JSON.stringify(brief), 4000)}]`;
   return { ...result, content: typeof content === 'string' ? content + text : [...content, { type: 'text', text }] };
 }

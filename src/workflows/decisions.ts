@@ -25,7 +25,10 @@ export function proposeDecision(session: LiveSession, proposed: ProposedDecision
   const approval = findPending(session, approvalId);
   // The deadline's timer may not have been seen yet, if no worker was up.
   const isLate = !!approval?.deadline && at > Date.parse(approval.deadline) && !isReplayingFirstRelease();
-  if (!approval || isLate) return conclude(session, proposed, false);
+  // A stop or a cancel that came in the same task has withdrawn it, though its call has yet to notice.
+  const { stopping, abort } = session.state.queue[0] ?? {};
+  const isWithdrawn = (stopping || !!abort) && !isReplayingFirstRelease();
+  if (!approval || isLate || isWithdrawn) return conclude(session, proposed, false);
   const needsCheck =
     (decision.approved && decision.input) || needsSignature(session, approval) || isBeingChecked(session, approvalId);
   if (needsCheck && !isReplayingFirstRelease()) (session.state.decisions ??= []).push(proposed);

@@ -26,7 +26,7 @@ import { isReplayingFirstRelease } from './releases.js';
 import { rolloverOverdue } from './rollover.js';
 import { endActivity } from './stalls.js';
 
-export interface DispatchOptions extends Pick<ActivityOptions, 'startToCloseTimeout'> {
+export interface DispatchOptions extends Pick<ActivityOptions, 'heartbeatTimeout' | 'startToCloseTimeout'> {
   summary: string;
   /** An activity that runs no user code can run in any process. */
   needs: 'machine' | 'agent' | 'store';
@@ -122,7 +122,7 @@ interface Ordinary {
 async function runOrdinarily(
   session: LiveSession,
   { name, key, args, taskQueue, isHeldBack }: Ordinary,
-  { needs, summary, abandonIf, giveUpAfter, windDownIf, finishesBeforeMoving, startToCloseTimeout }: DispatchOptions,
+  { needs, summary, abandonIf, giveUpAfter, windDownIf, finishesBeforeMoving, ...timeouts }: DispatchOptions,
 ): Promise<Dispatched<unknown>> {
   const scope = new CancellationScope();
   let result: Dispatched<unknown> | undefined;
@@ -131,8 +131,8 @@ async function runOrdinarily(
       scheduleActivity(name, args, {
         taskQueue,
         summary,
-        startToCloseTimeout: startToCloseTimeout ?? '10m',
-        heartbeatTimeout: HEARTBEAT_TIMEOUT,
+        startToCloseTimeout: timeouts.startToCloseTimeout ?? '10m',
+        heartbeatTimeout: timeouts.heartbeatTimeout ?? HEARTBEAT_TIMEOUT,
         retry: RETRY,
         cancellationType: 'WAIT_CANCELLATION_COMPLETED',
       }),

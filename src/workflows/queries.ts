@@ -2,9 +2,10 @@ import { defineQuery, setHandler, workflowInfo } from '@temporalio/workflow';
 import { fitApprovals, pageOf } from '../core/answers.js';
 import { isRecord } from '../core/json.js';
 import { LIMITS } from '../core/limits.js';
+import { sizeOf } from '../core/long-texts.js';
 import type { Message } from '../core/messages.js';
 import type { ConversationVersion, OperationList, SessionStatus, SnapshotPage } from '../core/protocol.js';
-import type { SnapshotRequest } from '../core/protocol.js';
+import type { SnapshotRequest, StatusForLibrary } from '../core/protocol.js';
 import { inline } from './converter.js';
 import type { LiveSession } from './live-session.js';
 import { pendingApprovals } from './waits.js';
@@ -40,6 +41,15 @@ function status(session: LiveSession): SessionStatus {
   };
 }
 
+/** For the library, which has the store: long texts stay references, so that no approval's input is cut for them. */
+function statusForLibrary(session: LiveSession): StatusForLibrary {
+  const { seq, turn } = session.state;
+  const approvals = pendingApprovals(turn?.batch);
+  const fits = sizeOf(approvals) <= LIMITS.inlineAnswer;
+  const answer = { status: { ...status(session), ...(fits && { pendingApprovals: approvals }) }, seq };
+  return inline({ ...answer, savedSeq: session.savedPosition.seq, incarnation: session.state.incarnation }, 'state');
+}
+
 function outcome(session: LiveSession, input: unknown) {
   const id = isRecord(input) ? input.id : input;
   const found = session.findOutcome((id as string | undefined) ?? session.state.lastSendId);
@@ -73,4 +83,6 @@ export function handleQueries(session: LiveSession): void {
     };
     setHandler(defineQuery<object | null, [unknown]>(name), handler, { description });
   }
+  const description = 'Used by the library: the status, with references in the place of long texts.';
+  setHandler(defineQuery<StatusForLibrary>('statusForLibrary'), () => statusForLibrary(session), { description });
 }

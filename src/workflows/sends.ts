@@ -87,7 +87,11 @@ export function send(session: LiveSession, fields: Fields, steers?: true): strin
     return refuse(`id "${id}" was used for something else`);
   if (queued) return joinQueued(queued, replyTo);
   const isRetry = fields.isRetry === true || (!!finished && mayBeRetried(session, finished));
-  if (finished && !isRetry) return sendReplies(session, replyTo, id, { ...finished.outcome, replayed: true });
+  if (finished && !isRetry) {
+    // The sender waits for the store to have the outcome, and a store that was restored may not.
+    if (!isReplayingFirstRelease()) session.requestSave();
+    return sendReplies(session, replyTo, id, { ...finished.outcome, replayed: true });
+  }
 
   session.forgetOutcome(id);
   const operation: Operation = {

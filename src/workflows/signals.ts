@@ -113,6 +113,12 @@ function close(session: LiveSession, { id }: Fields): void {
   answer(session, id, true);
 }
 
+/** Any write shows whether the store is where the workflow takes it to be. */
+function reconcile(session: LiveSession, { id }: Fields): void {
+  if (id) answer(session, id, true);
+  else session.requestSave();
+}
+
 /** A signal with an id takes effect once, however often it is delivered. */
 const once =
   (handler: Handler): Handler =>
@@ -166,6 +172,10 @@ const SIGNALS: Record<string, Signal> = {
   close: {
     handle: once(close),
     description: 'End this workflow when its queue is empty. The next send revives the session.',
+  },
+  reconcile: {
+    handle: once(reconcile),
+    description: 'Compare the session with the store, as after a restore. Needs no argument.',
   },
   subAgentReport: { handle: report, description: 'Used by sub-agents: their pending approvals and their result.' },
   stall: { handle: stall, description: 'Used by workers: why an activity cannot go on.' },

@@ -2,7 +2,18 @@ import { randomUUID } from 'node:crypto';
 import { resolve } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { modelServer } from '../providers/helpers.js';
-import { deployment, logOf, scratch, scriptedConfig, startNode, temporal, until } from '../support/harness.js';
+import {
+  call,
+  deployment,
+  logOf,
+  pendingOf,
+  scratch,
+  scriptedConfig,
+  simpleTool,
+  startNode,
+  temporal,
+  until,
+} from '../support/harness.js';
 
 function startCommand({ home, taskQueue }, ...args) {
   const env = { LONGHAUL_HOME: home, LONGHAUL_TASK_QUEUE: taskQueue, ANTHROPIC_API_KEY: 'test' };
@@ -37,6 +48,18 @@ test('watch says why a session was stalled before it began to watch', { tags: ['
   await session.submit({ message: 'Hi.' });
   await until(async () => (await logOf(session)).length);
   await startCommand(options, 'watch', session.sessionId).printed('The tenant table is gone.');
+});
+
+test('reconcile and cancel need no worker', { tags: ['slow'] }, async () => {
+  const { session, deploy, options } = deployment();
+  const longhaul = commandFor(options);
+  await deploy(scriptedConfig([call('pay')], { tools: [simpleTool('pay', () => 'paid', { needsApproval: true })] }));
+  const { id } = await session.submit({ message: 'Pay.' });
+  await pendingOf(session);
+  await deploy();
+  expect(await longhaul('reconcile')).toMatchObject({ code: 0, stdout: expect.stringContaining('the store: 1.') });
+  expect(await longhaul('cancel', session.sessionId)).toMatchObject({ code: 0, stdout: 'Cancelled.\n' });
+  expect((await session.result(id)).error.code).toBe('cancelled');
 });
 
 describe('doctor fails while work waits for a worker', { tags: ['slow'] }, () => {

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { startWorker } from 'longhaul';
 import { connect } from 'longhaul/client';
 import { expect, onTestFinished, test } from 'vitest';
-import { deployment, runtime, scratch, scriptedConfig, temporal } from '../support/harness.js';
+import { deployment, pendingOf, runtime, scratch, scriptedConfig, temporal } from '../support/harness.js';
 import { payer } from './fixtures.js';
 
 /** Submits until the session refuses, and returns the ids that were acknowledged. */
@@ -22,6 +22,7 @@ test(
     const { session, deploy } = deployment();
     const ids = await flood(session, 'x'.repeat(30_000));
     expect(ids).toHaveLength(1001);
+    expect((await session.status()).queued).toBe(1000);
     expect((await session.send('one more').final).error.code).toBe('queue_full');
 
     await temporal.workflow.getHandle(session.sessionId).signal('clear');
@@ -45,7 +46,21 @@ test('a queue that went with a terminated workflow does not keep the session ful
   expect((await session.send('anew').final).response).toBe('ok');
 });
 
-test('if workers with different stores start together, each send runs only on its own store', async () => {
+test('with no worker up, an approval that follows a stop does not run its call', async () => {
+  const { agent, paid } = payer({}, { needsApproval: true });
+  const { session, deploy } = deployment();
+  await deploy(agent);
+  const { id } = await session.submit({ message: 'pay' });
+  const [approval] = await pendingOf(session);
+  await deploy();
+  const workflow = temporal.workflow.getHandle(session.sessionId);
+  await workflow.signal('stop');
+  await workflow.signal('approve', { id: approval.id, approved: true });
+  await deploy(agent);
+  expect([(await session.result(id)).stopReason, paid]).toEqual(['stopped', []]);
+});
+
+test('if workers with different stores start together, a send runs on its own store or is refused without running', async () => {
   const taskQueue = `test-${randomUUID()}`;
   const sides = ['left', 'right'].map((name) => ({
     name,
@@ -64,10 +79,11 @@ test('if workers with different stores start together, each send runs only on it
     const client = connect(options);
     onTestFinished(() => client.close().then(() => worker.stop()));
     const messages = [1, 2, 3].map((number) => `pay ${name} ${number}`);
-    const sends = messages.map((message) => client.session(randomUUID(), { agent: 'a' }).send(message).final);
-    expect((await Promise.all(sends)).map(({ response }) => response)).toEqual(
-      messages.map((said) => `answer to ${said}`),
-    );
-    expect([paid.length, new Set(paid)]).toEqual([3, new Set(messages)]);
+    const send = (message) => client.session(randomUUID(), { agent: 'a' }).send(message).final;
+    const ended = await Promise.allSettled(messages.map(send));
+    const answered = messages.filter((message, at) => ended[at].value?.response === `answer to ${message}`);
+    const refused = ended.filter((ending) => ending.reason?.code === 'STORE_MISMATCH');
+    expect(answered.length + refused.length).toBe(messages.length);
+    expect([paid.length, new Set(paid)]).toEqual([answered.length, new Set(answered)]);
   }
 });

@@ -2,7 +2,7 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Runtime } from '../../dist/runtime/runtime.js';
-import { call, deployment, logOf, resultsOf, scratch, scripted } from '../support/harness.js';
+import { call, deployment, logOf, pendingOf, resultsOf, scratch, scripted } from '../support/harness.js';
 import { scriptedConfig, simpleTool, temporal } from '../support/harness.js';
 import { payloadsOf, STORES } from './fixtures.js';
 
@@ -82,6 +82,18 @@ test('a raw caller gets long texts whole, though Temporal holds only references'
   expect([messages[0].content, resultsOf(messages)[0].content]).toEqual([asked, result]);
   expect((await workflow.query('outcome')).response).toBe(answer);
   expect((await workflow.describe()).historySize).toBeLessThan(30_000);
+});
+
+test('an approver sees a long input whole, and an edit of it reaches the tool as it was given', async () => {
+  const [text, given] = [noise(600_000), []];
+  const tools = [simpleTool('pay', (input) => void given.push(input), { needsApproval: true })];
+  const { session } = await deployed([call('pay', { text }), 'done'], { tools });
+  const { final } = session.send('go');
+  const [{ id, input, truncated }] = await pendingOf(session);
+  await session.approve(id, { approved: true, input: { ...input, amount: 1 } });
+  await final;
+  expect([truncated, given]).toEqual([undefined, [{ text, amount: 1 }]]);
+  expect(resultsOf((await session.snapshot()).messages)[0].content.length).toBeLessThan(200);
 });
 
 test('text that looks like a reference stays text', async () => {

@@ -40,7 +40,8 @@ export const STORES = [
     name: 'SQLite',
     locate: async () => join(scratch(), 'store.db'),
     sql: async (path, sql) => querySqlite(path, sql),
-    tables: "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'backup%' AND name <> 'changes'",
+    tables:
+      "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'backup%' AND name <> 'announcements'",
   },
   {
     name: 'Postgres',

@@ -51,6 +51,25 @@ for (const kind of STORES) {
       );
     });
 
+    test.each([
+      ['the same send again', (session) => session.send('pay 2', { id: 'second' }).final],
+      ['a wait for its result', (session) => session.result('second')],
+      ['a look at the status', (session) => session.status()],
+      ['reconcile()', (_session, client) => client.reconcile()],
+    ])('%s brings back a turn that the store has lost', async (_name, act) => {
+      const { agent, paid } = payer();
+      const { session, client, backUp } = await deployed(agent);
+      await answer(session, 'pay 1');
+      const restore = await backUp();
+      await answer(session, 'pay 2', { id: 'second' });
+      await session.status();
+      await restore();
+
+      await act(client.session(session.sessionId), client);
+      const { messages } = await (await session.fork()).snapshot();
+      expect([paid, saidIn(messages)]).toEqual([saidIn(messages), ['pay 1', 'pay 2']]);
+    });
+
     test('a session that began after the backup comes back, and its approval can still be given', async () => {
       const { agent, paid } = payer({}, { needsApproval: true });
       const { session, client, backUp } = await deployed(agent);
@@ -151,7 +170,7 @@ describe('a workflow that is reset', () => {
 test('when only Temporal is restored, each send gets its own answer', { tags: ['slow'] }, async () => {
   const { server, folder, settings, temporal } = await ownServer();
   const { agent, paid } = payer({}, { needsApproval: ({ what }) => what === 'pay 2' });
-  const { session, deploy } = deployment(settings);
+  const { session, client, deploy } = deployment(settings);
   const backup = join(scratch(), 'temporal');
   async function whileStopped(work) {
     await deploy();
@@ -167,11 +186,20 @@ test('when only Temporal is restored, each send gets its own answer', { tags: ['
   await whileStopped(() => cpSync(folder, backup, { recursive: true }));
   await session.approve(approval.id, { approved: true });
   await session.result(id);
-  await answer(session, 'pay 3');
+  await answer(session, 'pay 3', { id: 'third' });
+  const late = client.session('late', { agent: 'a' });
+  await late.submit({ message: 'pay 2' });
+  await until(async () => (await client.find('late')).state === 'waiting');
   await whileStopped(() => {
     rmSync(folder, { recursive: true });
     cpSync(backup, folder, { recursive: true });
   });
+
+  expect(await session.status()).toMatchObject({ pendingApprovals: [], last: { id: 'third' } });
+  expect(await client.reconcile()).toEqual({ running: 1, ended: ['late'] });
+  const retried = client.session('late').retry().final;
+  await late.approve((await pendingOf(late))[0].id, { approved: false });
+  expect((await retried).ok).toBe(true);
 
   expect([await answer(session, 'pay 4'), await answer(session, 'pay 5')]).toEqual([
     'answer to pay 4',

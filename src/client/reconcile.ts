@@ -1,0 +1,48 @@
+import pLimit from 'p-limit';
+import { LonghaulError } from '../core/errors.js';
+import { inlineQueueOf, WORKFLOW_TYPE } from '../core/protocol.js';
+import type { Backend } from './connection.js';
+import { isActive } from './inspector.js';
+import { SessionClient } from './session-client.js';
+import { WorkflowLink } from './workflow-link.js';
+
+const SESSIONS_IN_FLIGHT = 16;
+
+export interface Reconciled {
+  /** How many running workflows now agree with the store. */
+  running: number;
+  /** The sessions that the store had as unfinished, though Temporal has no workflow for them. */
+  ended: string[];
+}
+
+/** After a restore, brings every session of the task queue into agreement, without waiting for it to have work. */
+export async function reconcileAll(backend: Backend): Promise<Reconciled> {
+  const [store, client] = await Promise.all([backend.store(), backend.temporal()]);
+  const { taskQueue } = backend.settings;
+  const queues = [taskQueue, inlineQueueOf(taskQueue)].map((name) => JSON.stringify(name)).join();
+  const query = `WorkflowType = "${WORKFLOW_TYPE}" AND ExecutionStatus = "Running" AND TaskQueue IN (${queues})`;
+  const running = new Set<string>();
+  for await (const { workflowId } of client.workflow.list({ query })) running.add(workflowId);
+
+  const ended: string[] = [];
+  const endIfAbandoned = async (parent?: string): Promise<void> => {
+    for (const session of await store.listStoredSessions({ parent, limit: Infinity })) {
+      const { id, incarnation } = session;
+      if (!incarnation || !isActive(session)) continue;
+      await endIfAbandoned(id);
+      // Temporal's list can lag behind.
+      if (running.has(id) || (await new WorkflowLink(backend, id).describe())) running.add(id);
+      else await store.closeAbandoned(id, incarnation).then(() => ended.push(id));
+    }
+  };
+  await endIfAbandoned();
+
+  const problems: LonghaulError[] = [];
+  await pLimit(SESSIONS_IN_FLIGHT).map(running, (id) =>
+    new SessionClient(backend, id, {}).reconcile().catch((error: LonghaulError) => problems.push(error)),
+  );
+  const [first] = problems;
+  if (!first) return { running: running.size, ended };
+  const message = `${problems.length} of ${running.size} sessions could not be reconciled. The first: ${first.message}`;
+  throw new LonghaulError(first.code, message, { cause: first });
+}
