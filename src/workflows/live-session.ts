@@ -271,8 +271,10 @@ export class LiveSession {
   }
 
   tellResultHook({ type, id }: Operation): void {
-    const { facts, notices } = this.state;
-    if (type === 'send' && facts.listeners?.includes('onResult')) notices.push({ hook: 'onResult', id });
+    const { facts, notices, awaitsAgent, link } = this.state;
+    // An adopted turn can end before the agent is loaded. A sub-agent does not wait to ask: its host may be gone for good.
+    const mayListen = facts.listeners?.includes('onResult') || (awaitsAgent && !link);
+    if (type === 'send' && mayListen) notices.push({ hook: 'onResult', id });
   }
 
   reject(operation: Settling, error: Failure): void {

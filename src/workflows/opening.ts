@@ -8,7 +8,9 @@ import { rolloverOverdue } from './rollover.js';
 
 export function mustOpen({ state }: LiveSession): boolean {
   const [operation] = state.queue;
-  return !state.opened || (!!state.awaitsAgent && !!operation && operation.type !== 'checkpoint');
+  // A turn that was adopted only to be cancelled must end though no worker has its agent.
+  const needsAgent = !!operation && operation.type !== 'checkpoint' && !(state.turn && operation.abort);
+  return !state.opened || (!!state.awaitsAgent && needsAgent);
 }
 
 /** Loads the agent, registers the session in the store, and takes back whatever an earlier workflow left there. */
