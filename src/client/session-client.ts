@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { z } from 'zod';
 import { LonghaulError, messageOf } from '../core/errors.js';
 import type { SessionEvent } from '../core/events.js';
@@ -31,6 +32,10 @@ import { despiteStoreTrouble, findStall, readStatus, unlessFound } from './statu
 import { Submitter, type SessionOwner, type Submitted } from './submitter.js';
 import { afterActiveTurn } from './within-turn.js';
 import { WorkflowLink } from './workflow-link.js';
+
+/** An inline agent's process is its own worker. That may be slow as it starts and replays, but it is not missing. */
+const OWN_WORKER_PATIENCE_MS = 60_000;
+const ASK_AGAIN_MS = 200;
 
 /** `recorded` means that Temporal has the decision, and no worker is up to take it. */
 export type DecisionFate = 'taken' | 'recorded' | 'not pending';
@@ -146,7 +151,7 @@ export class SessionClient {
     return this.operations.run(async (store) => {
       const host = await this.#submitter.attach(store);
       // Asked first, or a turn could finish between the two and be missed.
-      const { pending = [] } = (await this.#link.query<OperationList>('operations')) ?? {};
+      const { pending = [] } = (await this.#listOperations(host ? OWN_WORKER_PATIENCE_MS : 0)) ?? {};
       if (host) await this.#link.signalWithStart('attach', { host }, {}, { isInline: true });
       return pending
         .filter(({ type }) => type === 'send')
@@ -298,6 +303,18 @@ export class SessionClient {
       await eraseSession(this.#backend, this.sessionId);
       this.operations.rewind();
     });
+  }
+
+  /** Temporal refuses queries while a workflow task that was lost twice is being repeated. */
+  async #listOperations(patienceMs: number): Promise<OperationList | undefined> {
+    const deadline = Date.now() + patienceMs;
+    for (; ; await sleep(ASK_AGAIN_MS)) {
+      try {
+        return await this.#link.query<OperationList>('operations');
+      } catch (error) {
+        if ((error as LonghaulError).code !== 'NO_WORKER' || Date.now() >= deadline) throw error;
+      }
+    }
   }
 
   #handle<T>(expected: Expected, submit: Submit, signal?: AbortSignal): AgentHandle<T> {
