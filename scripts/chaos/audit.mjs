@@ -3,12 +3,14 @@ import { isDeepStrictEqual } from 'node:util';
 const textOf = ({ content }) =>
   typeof content === 'string' ? content : content.map((part) => (part.type === 'text' ? part.text : '')).join('');
 
+const callsIn = ({ role, content }) => (role === 'assistant' ? content.filter(({ type }) => type === 'tool-call') : []);
+
 export const orderOf = (messages) => textOf(messages.findLast(({ role }) => role === 'user'));
 export const answerTo = (order) => `Order ${order} has been dealt with.`;
 
 /** Compares what was sent with what the store and the tools' ledger hold. Returns the problems, by kind. */
 export async function audit(store, sessions, ledger) {
-  const found = { lost: [], repeated: [], inDoubt: [] };
+  const found = { lost: [], repeated: [], untold: [], inDoubt: [] };
   const runs = new Map();
   for (const { name, order, idempotencyKey } of ledger) {
     const call = `${name} ${order}`;
@@ -18,6 +20,7 @@ export async function audit(store, sessions, ledger) {
     if ((call.startsWith('lookup') ? new Set(keys).size : keys.length) > 1) found.repeated.push(call);
   }
 
+  const told = new Set();
   for (const { session, answers } of sessions) {
     const archive = await store.archive(session.sessionId);
     const events = [];
@@ -36,6 +39,12 @@ export async function audit(store, sessions, ledger) {
       if (result.response !== answerTo(order) || copies.length !== 1)
         found.lost.push(`${order}: ${copies.length} answers, ${result.error?.message ?? result.response}`);
     }
+    const subAgents = await store.listSessions({ parent: session.sessionId, limit: 1000 });
+    for (const messages of [
+      archive,
+      ...(await Promise.all(subAgents.map(({ sessionId }) => store.archive(sessionId)))),
+    ])
+      for (const { name, parameters } of messages.flatMap(callsIn)) told.add(`${name} ${parameters.order}`);
     archive.forEach(({ role, content }, index) => {
       for (const { name, isError, content: result } of role === 'tool' ? content : []) {
         const call = `${name} ${orderOf(archive.slice(0, index))}`;
@@ -45,5 +54,6 @@ export async function audit(store, sessions, ledger) {
       }
     });
   }
+  found.untold = [...runs.keys()].filter((call) => !told.has(call));
   return found;
 }

@@ -5,9 +5,11 @@ import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
+import { Client, Connection } from '@temporalio/client';
 import fc from 'fast-check';
 import { connect } from 'longhaul/client';
 import { startModelServer } from 'longhaul/testing';
@@ -15,8 +17,10 @@ import { openStore } from '../../dist/stores/store.js';
 import { startPostgres } from '../../test/support/postgres-server.mjs';
 import { startTemporal } from '../../test/support/temporal-server.mjs';
 import { answerTo, audit, orderOf } from './audit.mjs';
+import { Runners } from './runners.mjs';
 
 const WORKERS = 3;
+const RUNNERS = 4;
 const PAUSE_MS = 8000;
 const SETTLE_MS = 180_000;
 
@@ -25,7 +29,8 @@ const { values } = parseArgs({ options: { faults: option('200'), sessions: optio
 const path = (relative) => fileURLToPath(new URL(relative, import.meta.url));
 const home = mkdtempSync(join(tmpdir(), 'longhaul-chaos-'));
 const ledger = join(home, 'ledger');
-writeFileSync(ledger, '');
+const runnerLog = join(home, 'runner-log');
+for (const file of [ledger, runnerLog]) writeFileSync(file, '');
 
 const modelFaults = [];
 const injected = {};
@@ -55,8 +60,16 @@ Object.assign(process.env, {
   LONGHAUL_HOME: home,
   LONGHAUL_STORE: postgres.url,
   CHAOS_LEDGER: ledger,
+  CHAOS_RUNNER_LOG: runnerLog,
   CHAOS_MODEL: model.url,
 });
+
+const client = connect();
+const runners = new Runners(
+  client,
+  new Client({ connection: Connection.lazy({ address: temporal.address }) }),
+  RUNNERS,
+);
 
 const workers = [];
 const crashes = [];
@@ -70,6 +83,10 @@ function supervise(slot) {
   const worker = (workers[slot] = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'pipe'] }));
   let said = '';
   worker.stderr.on('data', (text) => (said = (said + text).slice(-2000)));
+  createInterface(worker.stdout).on('line', (line) => {
+    const [, sessionId] = /^Killed by (.+)/.exec(line) ?? [];
+    if (sessionId) void runners.onWorkerKilledBy(sessionId);
+  });
   worker.once('close', (_code, signal) => {
     // One that starts during an outage may give up. One that was running may not.
     if (signal !== 'SIGKILL' && 'healthy' in worker) crashes.push(said);
@@ -78,13 +95,18 @@ function supervise(slot) {
   return once(worker.stdout, 'data').then(() => (worker.healthy = true));
 }
 
-async function pickWorker(pick) {
+async function healthyWorkers() {
   const deadline = Date.now() + SETTLE_MS;
   let healthy;
   while ((healthy = workers.filter((worker) => worker.healthy)).length < 2) {
     if (Date.now() > deadline) throw new Error('The workers do not start');
     await sleep(100);
   }
+  return healthy;
+}
+
+async function pickWorker(pick) {
+  const healthy = await healthyWorkers();
   return Object.assign(healthy[pick % healthy.length], { healthy: false });
 }
 
@@ -93,7 +115,16 @@ const processFault = (weight, name, inject) => ({
   arbitrary: fc.constant((pick) => inject(pick).then(() => count(name))),
 });
 const modelFault = (name, effect) => ({ weight: 5, arbitrary: fc.constant(() => modelFaults.push({ name, effect })) });
+const localFault = (signal) => ({
+  weight: 2,
+  arbitrary: fc.constant(async () => {
+    await healthyWorkers();
+    const wasSent = await Promise.race([runners.killThen(signal), sleep(SETTLE_MS)]);
+    if (wasSent) count(`worker killed in a quick step, then ${signal}`);
+  }),
+});
 const faults = fc.oneof(
+  ...['stop', 'steer', 'cancel'].map(localFault),
   processFault(5, 'worker killed', async (pick) => (await pickWorker(pick)).kill('SIGKILL')),
   processFault(3, 'worker paused', async (pick) => {
     const worker = await pickWorker(pick);
@@ -115,16 +146,22 @@ let injecting = true;
 let callerErrors = 0;
 
 /** A caller that was told of an error sends again under the same id. */
+async function send(session, message, id) {
+  for (; ; await sleep(500)) {
+    try {
+      return await session.send(message, { id }).final;
+    } catch (error) {
+      if (error.name === 'AbortError') return { error };
+      callerErrors++;
+    }
+  }
+}
+
 async function converse({ session, answers }) {
   for (let turn = 0; injecting || modelFaults.length; turn++) {
     const order = `${session.sessionId}-${turn}`;
     answers.set(order, {});
-    let result;
-    while (!(result = await session.send(order, { id: order }).final.catch(() => {}))) {
-      callerErrors++;
-      await sleep(500);
-    }
-    answers.set(order, result);
+    answers.set(order, await send(session, order, order));
   }
 }
 
@@ -141,29 +178,32 @@ async function approveAll(client) {
 }
 
 await Promise.all(Array.from({ length: WORKERS }, (_, slot) => supervise(slot)));
-const client = connect();
 const began = performance.now();
 const sessions = Array.from({ length: Number(values.sessions) }, (_, index) => ({
   session: client.session(`s${index}`, { agent: 'clerk' }),
   answers: new Map(),
 }));
 const conversations = sessions.map((each) => converse(each).then(() => (each.finished = true)));
+conversations.push(...runners.converse(() => injecting, send));
 void approveAll(client);
 for (const [inject, pick, gapMs] of plan) await sleep(gapMs).then(() => inject(pick));
 injecting = false;
 await Promise.race([Promise.all(conversations), sleep(SETTLE_MS)]);
 
 const entries = readFileSync(ledger, 'utf8').split('\n').filter(Boolean);
+const store = await openStore(postgres.url);
 const found = await audit(
-  await openStore(postgres.url),
+  store,
   sessions,
   entries.map((line) => JSON.parse(line)),
 );
+const foundInRunners = await runners.audit(store, runnerLog);
 const stuck = sessions.filter(({ finished }) => !finished).map(({ session }) => session.sessionId);
 const problems = {
-  lostMessages: found.lost,
-  repeatedSideEffects: found.repeated,
-  stuckSessions: stuck,
+  lostMessages: [...found.lost, ...foundInRunners.wrongRecords],
+  repeatedSideEffects: [...found.repeated, ...foundInRunners.repeatedEffects],
+  untoldSideEffects: [...found.untold, ...foundInRunners.untoldEffects],
+  stuckSessions: [...stuck, ...runners.stuck],
   invalidRequests: model.rejections,
   crashedWorkers: crashes,
 };
@@ -171,6 +211,7 @@ console.log({
   seconds: Math.round((performance.now() - began) / 1000),
   faults: Object.values(injected).reduce((sum, each) => sum + each, 0),
   injected,
+  killsInLocalRuns: runners.lostTasks,
   sends: sessions.reduce((sum, { answers }) => sum + answers.size, 0),
   callerErrors,
   toolRuns: entries.length,
