@@ -26,7 +26,8 @@ export async function whenUnlocked<T>(action: () => T, waitMs = LOCK_WAIT_MS): P
 export class SqliteConnection {
   readonly #native: Sqlite.Database;
   readonly #codec: ContentCodec;
-  readonly #statements = new Map<string, Sqlite.Statement>();
+  /** Kept apart, because libsql's `get` after an `all` on one statement answers for the parameters of the `all`. */
+  readonly #statements = { all: new Map<string, Sqlite.Statement>(), other: new Map<string, Sqlite.Statement>() };
 
   constructor(native: Sqlite.Database, codec: ContentCodec) {
     this.#native = native;
@@ -44,20 +45,19 @@ export class SqliteConnection {
   }
 
   query({ sql, parameters, row }: Statement): Row[] {
-    const statement = this.#prepare(sql);
     const values = encodeParameters(this.#codec, parameters);
     if (!sql.startsWith('SELECT')) {
-      statement.run(values);
+      this.#prepare(sql).run(values);
       return [];
     }
-    if (row === undefined) return decodeRows(this.#codec, statement.all(values) as Row[]);
+    if (row === undefined) return decodeRows(this.#codec, this.#prepare(sql, 'all').all(values) as Row[]);
     // `get` costs half of what `all` does.
-    const found = statement.get(values) as Row | undefined;
+    const found = this.#prepare(sql).get(values) as Row | undefined;
     return found ? decodeRows(this.#codec, [{ data: found.data }]) : [];
   }
 
   all<Found>(sql: string, ...values: Value[]): Found[] {
-    return this.#prepare(sql).all(values) as Found[];
+    return this.#prepare(sql, 'all').all(values) as Found[];
   }
 
   get<Found>(sql: string, ...values: Value[]): Found {
@@ -72,11 +72,12 @@ export class SqliteConnection {
     if (this.#native.open) this.#native.close();
   }
 
-  #prepare(sql: string): Sqlite.Statement {
+  #prepare(sql: string, use: 'all' | 'other' = 'other'): Sqlite.Statement {
     this.#requireOpen();
-    let statement = this.#statements.get(sql);
+    const statements = this.#statements[use];
+    let statement = statements.get(sql);
     // A write transaction holds the whole database, so there are no rows to lock.
-    if (!statement) this.#statements.set(sql, (statement = this.#native.prepare(sql.replace(/ FOR UPDATE$/, ''))));
+    if (!statement) statements.set(sql, (statement = this.#native.prepare(sql.replace(/ FOR UPDATE$/, ''))));
     return statement;
   }
 
