@@ -8,6 +8,8 @@ import { QUICK_MS } from './pace.js';
 /** These cost money or have effects. The others are simply done again. */
 const JOINED: ActivityName[] = ['modelStep', 'compactConversation', 'callTool'];
 
+const CHECK_EVERY_MS = 20;
+
 type Input = ActivityInput<ActivityName>;
 
 export interface Run {
@@ -40,19 +42,20 @@ export class Runs {
   }
 
   /** Gives the result if that comes quickly. If not, or if the work fails, an ordinary activity must take over. */
-  local(name: ActivityName, input: Input): Promise<Receipt> {
+  local(name: ActivityName, input: Input, patienceMs: number): Promise<Receipt> {
+    const limit = Math.min(patienceMs, QUICK_MS);
     const elapsed = this.#services.pace.startStopwatch();
     const { ending } = this.#join(name, input, { attempt: 1, isFirstTry: true });
     return new Promise((resolve) => {
-      const check = () => (elapsed() < QUICK_MS ? timer.refresh() : resolve({ handover: {} }));
-      const timer: NodeJS.Timeout = setTimeout(check, QUICK_MS / 4);
+      const check = () => (elapsed() < limit ? timer.refresh() : resolve({ handover: {} }));
+      const timer: NodeJS.Timeout = setTimeout(check, CHECK_EVERY_MS);
       void ending.then(async (ended) => {
         // To hand over ends the workflow task, and so lets the signals in.
         const signals = JOINED.includes(name) && takeOwnSignals(input.session.id);
         await signals;
         clearTimeout(timer);
         resolve(
-          ended.type === 'done' && !signals ? { ...ended.value, heldMs: Math.ceil(elapsed()) } : { handover: {} },
+          ended.type === 'done' && !signals ? { ...ended.value, heldMs: Math.round(elapsed()) } : { handover: {} },
         );
       });
     });

@@ -187,6 +187,8 @@ export interface LocalRequest {
   name: ActivityName;
   /** Where it would run as an ordinary activity. A process that does not poll that queue leaves it alone. */
   taskQueue: string;
+  /** The longest that it may hold up the workflow. */
+  patienceMs: number;
 }
 
 /** The second argument of an ordinary activity that was tried as a local one first. */

@@ -42,7 +42,7 @@ export interface MainThread extends PayloadStore {
     attempt: number,
     handover?: Handover,
   ): Promise<ActivityEnding>;
-  runLocalActivity(name: ActivityName, input: Input): Promise<Receipt>;
+  runLocalActivity(name: ActivityName, input: Input, patienceMs: number): Promise<Receipt>;
   dropActivity(task: number): void;
   fail(reason: string): void;
 }
@@ -78,7 +78,7 @@ export class Engine {
         this.#tasks.set(task, run);
         return run.ending.finally(() => this.#tasks.delete(task));
       },
-      runLocalActivity: (name, input) => this.#runs.local(name, input),
+      runLocalActivity: (...activity) => this.#runs.local(...activity),
       dropActivity: (task) => this.#tasks.get(task)?.drop(),
       putBlob: (...args) => this.#store.putBlob(...args),
       getBlob: (...args) => this.#store.getBlob(...args),

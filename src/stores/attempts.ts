@@ -12,7 +12,7 @@ import { appendEvents, readTail } from './event-log.js';
 import { positionOf, takeJournal } from './journal.js';
 import { isAtWork } from './leases.js';
 import { readCalls } from './ledger.js';
-import { billOf, lock, lockById, openStepOf, save, saveQuietly, type StoredSession, type Writer } from './sessions.js';
+import { billOf, listedStateOf, lock, lockById, openStepOf, save, saveQuietly, saveStep, type StoredSession, type Writer } from './sessions.js';
 import { all, type Sql } from './sql.js';
 
 const REMEMBERED_NOTICES = 100;
@@ -60,13 +60,15 @@ export interface Arrival {
  */
 export function* beginAttempt(input: StreamInput & Attempt, isRetry: boolean): Sql<Arrival> {
   const session = yield* lock(input.session);
+  const listing = () => [listedStateOf(session), session.turn?.id].join();
+  const listedAs = listing();
   const added = yield* takeJournal(session, input.session, input.journal);
   const { step, turnId, conversation } = input;
   const isNextStep = step > session.sealed && step === (openStepOf(session) ?? step) && session.turn?.id === turnId;
   if (!isNextStep || session.epoch !== conversation.epoch || session.length !== conversation.length)
     throw new OutOfStep();
   const state = (yield* stateOf(session, input, isRetry)) ?? (yield* becomeWriter(session, input));
-  if (added || state.type === 'begun') yield* save(session, 'control');
+  if (added || state.type === 'begun') yield* listing() === listedAs ? saveStep(session) : save(session, 'control');
   return { state, position: positionOf(session), added: added ?? [], tip: session.tip };
 }
 

@@ -185,6 +185,16 @@ export function saveQuietly(session: StoredSession): Sql<void> {
   return onRow(session.id, run('UPDATE sessions SET data = ? WHERE id = ?', content(session), session.id));
 }
 
+/** Quick steps need not each move the session in the list's indexes. */
+const LISTED_AS_OF_MS = 250;
+
+/** For a step of a turn that the list has as running already. */
+export function* saveStep(session: StoredSession): Sql<void> {
+  if (Math.abs(Date.now() - session.updatedAt) > LISTED_AS_OF_MS) return yield* save(session, 'control');
+  yield* saveQuietly(session);
+  yield* notify(topicOf('control', session.id));
+}
+
 export function* save(session: StoredSession, wakes: 'events' | 'control'): Sql<void> {
   const { id, agent = null, parent = null } = session;
   if (wakes === 'events') yield* saveQuietly(session);

@@ -57,7 +57,7 @@ function createStore(database: Database, identity: StoreIdentity, keyring: Keyri
     claimDecision: quick(claimDecision),
     settleClaim: quick(settleClaim),
 
-    openSession: durable(openSession),
+    openSession: quick(openSession),
     closeAbandoned: durable(closeAbandoned),
     seedSession: durable(seedSession),
     eraseSession: durable(eraseSession),

@@ -138,7 +138,7 @@ export async function runOnWorker(call: Call): Promise<void> {
 
 /** Only replays what release 0.1.0 did for a tool that was marked `local`. */
 export async function replayLocalCall(call: Call): Promise<void> {
-  const request = { name: 'callTool', taskQueue: '' } as const;
+  const request = { name: 'callTool', taskQueue: '', patienceMs: 0 } as const;
   const called = await scheduleLocally(call.input, request, summarise(describe(call.input)));
   if (!called.handover) await take(call, called as CallResult);
 }

@@ -1,10 +1,14 @@
 import { scheduleLocalActivity } from '@temporalio/workflow';
 import type { ActivityInput, ActivityName, LocalRequest, Receipt } from '../core/steps.js';
 
-/** One more local activity can take as long again, so signals and queries wait at most about twice this. */
-const MAX_HELD_MS = 110;
+/** How long signals and queries may have to wait. */
+const MAX_HELD_MS = 230;
+/** With less than this left, a local activity would probably have to hand over. */
+const MIN_PATIENCE_MS = 30;
+/** The SDK's own time for each. */
+const OVERHEAD_MS = 1;
 /** Their results all travel in one message, which gRPC limits to 4 MB. */
-const MAX_ACTIVITIES = 64;
+const MAX_ACTIVITIES = 96;
 
 const HANDED_OVER: Receipt = { handover: {} };
 
@@ -34,7 +38,11 @@ export class LocalRun {
   #wave?: { results: Promise<Receipt>[]; ended: Promise<unknown> };
 
   get hasRoom(): boolean {
-    return this.#heldMs < MAX_HELD_MS && this.#count < MAX_ACTIVITIES;
+    return this.msLeft >= MIN_PATIENCE_MS && this.#count < MAX_ACTIVITIES;
+  }
+
+  get msLeft(): number {
+    return MAX_HELD_MS - this.#heldMs;
   }
 
   get isUnderWay(): boolean {
@@ -68,7 +76,7 @@ export class LocalRun {
   async #finish(results: Promise<Receipt>[]): Promise<void> {
     let longest = 0;
     for (const result of results) longest = Math.max(longest, (await result).heldMs ?? Infinity);
-    this.#heldMs += longest + 1;
+    this.#heldMs += longest + OVERHEAD_MS;
     this.#wave = undefined;
   }
 }

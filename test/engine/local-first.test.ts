@@ -75,7 +75,7 @@ describe.each(Object.keys(starters))('with no hint, an agent that is %s', (kind)
     await workflow.signal('stop');
     const callsAtStop = calls;
     expect((await final).stopReason).toBe('stopped');
-    expect(calls - callsAtStop).toBeLessThanOrEqual(64);
+    expect(calls - callsAtStop).toBeLessThanOrEqual(96);
   });
 });
 
