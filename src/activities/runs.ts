@@ -1,7 +1,10 @@
+import { LRUCache } from 'lru-cache';
 import { keepAlive } from '../client/keep-alive.js';
 import { takeOwnSignals } from '../client/own-signals.js';
 import { activityKeyOf, type ActivityInput, type ActivityName, type Handover, type Receipt } from '../core/steps.js';
+import type { CallInput, ModelInput, ModelResult } from '../core/steps.js';
 import type { Services } from './context.js';
+import { certainCalls } from './head-start.js';
 import { runActivity, type ActivityEnding } from './index.js';
 import { QUICK_MS } from './pace.js';
 
@@ -9,8 +12,12 @@ import { QUICK_MS } from './pace.js';
 const JOINED: ActivityName[] = ['modelStep', 'compactConversation', 'callTool'];
 
 const CHECK_EVERY_MS = 20;
+const EARLY_MS = 2000;
+const FIRST_TRY = { attempt: 1, isFirstTry: true };
 
 type Input = ActivityInput<ActivityName>;
+
+const keyOf = (name: ActivityName, input: Input) => `${input.session.incarnation} ${activityKeyOf(name, input)}`;
 
 export interface Run {
   ending: Promise<ActivityEnding>;
@@ -25,6 +32,8 @@ export interface Run {
 export class Runs {
   readonly #services: Services;
   readonly #joinable = new Map<string, Run>();
+  /** Calls that began before their activity came, and may also end before it. */
+  readonly #early = new LRUCache<string, Run>({ max: 10_000, ttl: EARLY_MS, ttlAutopurge: true });
   readonly #controllers = new Set<AbortController>();
 
   constructor(services: Services) {
@@ -45,18 +54,26 @@ export class Runs {
   local(name: ActivityName, input: Input, patienceMs: number): Promise<Receipt> {
     const limit = Math.min(patienceMs, QUICK_MS);
     const elapsed = this.#services.pace.startStopwatch();
-    const { ending } = this.#join(name, input, { attempt: 1, isFirstTry: true });
+    const { ending } = this.#join(name, input, FIRST_TRY);
     return new Promise((resolve) => {
-      const check = () => (elapsed() < limit ? timer.refresh() : resolve({ handover: {} }));
+      let hasHandedOver = false;
+      const check = () => {
+        hasHandedOver = elapsed() >= limit;
+        if (hasHandedOver) resolve({ handover: {} });
+        else timer.refresh();
+      };
       const timer: NodeJS.Timeout = setTimeout(check, CHECK_EVERY_MS);
       void ending.then(async (ended) => {
         // To hand over ends the workflow task, and so lets the signals in.
         const signals = JOINED.includes(name) && takeOwnSignals(input.session.id);
         await signals;
         clearTimeout(timer);
-        resolve(
-          ended.type === 'done' && !signals ? { ...ended.value, heldMs: Math.round(elapsed()) } : { handover: {} },
-        );
+        if (ended.type !== 'done' || signals || hasHandedOver) return resolve({ handover: {} });
+        const heldMs = Math.round(elapsed());
+        resolve({ ...ended.value, heldMs });
+        // A main thread that was blocked may answer after the workflow has stopped waiting.
+        if (name === 'modelStep' && heldMs < limit)
+          this.#giveHeadStart(certainCalls(input as ModelInput, ended.value as ModelResult));
       });
     });
   }
@@ -64,11 +81,17 @@ export class Runs {
   abandonAll(): void {
     for (const controller of this.#controllers) controller.abort();
     this.#joinable.clear();
+    this.#early.clear();
+  }
+
+  #giveHeadStart(calls: CallInput[]): void {
+    for (const call of calls) this.#early.set(keyOf('callTool', call), this.#join('callTool', call, FIRST_TRY));
   }
 
   #join(name: ActivityName, input: Input, attempt: { attempt: number; isFirstTry: boolean }): Run {
-    const key = `${input.session.incarnation} ${activityKeyOf(name, input)}`;
-    const running = this.#joinable.get(key);
+    const key = keyOf(name, input);
+    const running = this.#joinable.get(key) ?? this.#early.get(key);
+    this.#early.delete(key);
     if (running) return running;
 
     const services = this.#services;

@@ -78,7 +78,9 @@ async function awaitCancellation(context: Context): Promise<void> {
 async function relayLocally(input: Input, { name, taskQueue, patienceMs }: LocalRequest): Promise<Receipt> {
   if (!activityQueues.has(taskQueue)) return { handover: { wasElsewhere: true } };
   const blocked = 'The main thread is blocked.';
-  return unlessLate(MAX_LOCAL_MS, blocked, main.runLocalActivity(name, input, patienceMs)).catch(() => ({ handover: {} }));
+  return unlessLate(MAX_LOCAL_MS, blocked, main.runLocalActivity(name, input, patienceMs)).catch(() => ({
+    handover: {},
+  }));
 }
 
 function connect(options: ConnectionOptions): Promise<NativeConnection> {

@@ -12,7 +12,18 @@ import { appendEvents, readTail } from './event-log.js';
 import { positionOf, takeJournal } from './journal.js';
 import { isAtWork } from './leases.js';
 import { readCalls } from './ledger.js';
-import { billOf, listedStateOf, lock, lockById, openStepOf, save, saveQuietly, saveStep, type StoredSession, type Writer } from './sessions.js';
+import {
+  billOf,
+  listedStateOf,
+  lock,
+  lockById,
+  openStepOf,
+  save,
+  saveQuietly,
+  saveStep,
+  type StoredSession,
+  type Writer,
+} from './sessions.js';
 import { all, type Sql } from './sql.js';
 
 const REMEMBERED_NOTICES = 100;

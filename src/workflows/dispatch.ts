@@ -92,7 +92,9 @@ export async function dispatch<Name extends ActivityName>(
   session.activities.set(key, undefined);
   let tried: Receipt | undefined;
   if (options.localFirst && session.localRun.hasRoom && !isReplayingFirstRelease())
-    tried = await session.localRun.join(scheduleLocally(input, { name, taskQueue, patienceMs: session.localRun.msLeft }, summary));
+    tried = await session.localRun.join(
+      scheduleLocally(input, { name, taskQueue, patienceMs: session.localRun.msLeft }, summary),
+    );
   const args = tried?.handover ? [input, tried.handover] : [input];
   const result =
     tried && !tried.handover
