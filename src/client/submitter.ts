@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { unlessLate } from '../core/abort.js';
 import { LonghaulError, StoreFailure } from '../core/errors.js';
 import { fingerprint } from '../core/json.js';
-import { LIMITS } from '../core/limits.js';
+import { idProblem, LIMITS } from '../core/limits.js';
 import { sizeOf } from '../core/long-texts.js';
 import { textOf } from '../core/messages.js';
 import { isRetriedWhenRepeated, NOTHING_TO_RETRY } from '../core/outcomes.js';
@@ -120,9 +120,9 @@ export class Submitter {
 
   /** Makes this process ready to run an inline agent's session. Resolves to its task queue, or to nothing for a client. */
   async attach(store: Store): Promise<string | undefined> {
-    if (!this.#operations.attached) await this.#readOwn(store);
+    const wasStored = !this.#operations.attached && !!(await this.#readOwn(store));
     const host = this.#owner.host?.attach();
-    if (host && !this.#operations.attached) await this.#link.forgetLastWorker();
+    if (host && wasStored) await this.#link.forgetLastWorker();
     this.#operations.attached = true;
     return host;
   }
@@ -138,12 +138,28 @@ export class Submitter {
     const about = `${typeof agent === 'string' ? `Agent ${agent}` : 'Agent session'}: ${textOf(argument.message ?? name)}`;
     // First, so that nothing is expected of a session whose server cannot be had.
     const host = await this.attach(store);
-    await this.#link.checkOnce();
+    // A start fails if the id is taken, which saves a new session the question of whose workflow has it.
+    const isNew = !stored && name === 'send' && (!!host || (typeof agent === 'string' && !idProblem(agent)));
+    await (isNew ? this.#backend.temporal() : this.#link.checkOnce());
     if (stored && !stored.nextPosition && stored.last?.error?.code === 'refused') await this.#letRefusedStartEnd();
     await this.#admit(store, stored, argument);
     const isInline = !!host || (!!stored?.nextPosition && !stored.agent);
     const at = argument.timeout && Date.now();
-    await this.#link.signalWithStart(name, { ...argument, host, at }, { agent, params }, { about, isInline });
+    const [work, placement] = [
+      { ...argument, host, at },
+      { about, isInline },
+    ];
+    if (isNew && (await this.#link.start({ agent, params, ...work }, placement))) return;
+    if (isNew) await this.#checkOrForget(store);
+    await this.#link.signalWithStart(name, work, { agent, params }, placement);
+  }
+
+  /** A session that was admitted must not stay listed if its id turns out to be somebody else's. */
+  async #checkOrForget(store: Store): Promise<void> {
+    await this.#link.checkOnce().catch(async (error: LonghaulError) => {
+      if (['SESSION_EXISTS', 'STORE_MISMATCH'].includes(error.code)) await store.eraseSession(this.#link.sessionId);
+      throw error;
+    });
   }
 
   /** Its workflow is about to close, and would give this work the same refusal, whichever agent it names. */

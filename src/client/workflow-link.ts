@@ -21,6 +21,12 @@ interface EndedWorkflow {
   firstRunId: string;
 }
 
+/** Which queue a new workflow goes on, and what the Temporal UI says that it is about. */
+interface Placement {
+  isInline: boolean;
+  about?: string;
+}
+
 const isGone = (error: unknown) => /^(WorkflowNotFound|QueryRejected)Error$/.test((error as Error).name);
 
 /** The Temporal calls for one session. A workflow that is not running is an answer here, not an error. */
@@ -88,29 +94,37 @@ export class WorkflowLink {
     if (!this.#checked) await this.describe();
   }
 
-  async signalWithStart(
-    name: string,
-    argument: object,
-    start: StartRequest,
-    { about = '', isInline = false } = {},
-  ): Promise<void> {
+  /** Starts a session whose first send is in its start. Returns false if some workflow is running under its id. */
+  async start(start: StartRequest, placement: Placement): Promise<boolean> {
+    const options = await this.#startOptions(start, placement);
+    const started = await this.#call((client) =>
+      client.workflow.start(WORKFLOW_TYPE, options).then(
+        () => true,
+        (error: Error) => (error.name === 'WorkflowExecutionAlreadyStartedError' ? false : Promise.reject(error)),
+      ),
+    );
+    return (this.#checked = !!started);
+  }
+
+  async signalWithStart(name: string, argument: object, start: StartRequest, placement: Placement): Promise<void> {
     await this.checkOnce();
+    const options = { ...(await this.#startOptions(start, placement)), signal: name, signalArgs: [argument] };
+    await this.#call((client) => client.workflow.signalWithStart(WORKFLOW_TYPE, options));
+  }
+
+  async #startOptions(start: StartRequest, { about = '', isInline }: Placement) {
     const { id: storeId } = await this.#backend.store();
     const taskQueue = isInline ? inlineQueueOf(this.#backend.settings.taskQueue) : this.#backend.settings.taskQueue;
     await this.#backend.runWorkflowsOf?.(taskQueue);
-    await this.#call((client) =>
-      client.workflow.signalWithStart(WORKFLOW_TYPE, {
-        workflowId: this.sessionId,
-        taskQueue,
-        memo: { [STORE_MEMO]: storeId },
-        // A worker that dies inside a workflow task holds the session up for this long.
-        workflowTaskTimeout: '3s',
-        staticSummary: escapeMarkdown(oneLine(about, 120)) || undefined,
-        args: [start],
-        signal: name,
-        signalArgs: [argument],
-      }),
-    );
+    return {
+      workflowId: this.sessionId,
+      taskQueue,
+      memo: { [STORE_MEMO]: storeId },
+      // A worker that dies inside a workflow task holds the session up for this long.
+      workflowTaskTimeout: '3s' as const,
+      staticSummary: escapeMarkdown(oneLine(about, 120)) || undefined,
+      args: [start],
+    };
   }
 
   /** Spares the next workflow task its wait for a worker that has died. */

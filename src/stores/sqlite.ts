@@ -16,6 +16,7 @@ export async function openSqlite(path: string, codec = PLAIN_JSON): Promise<Data
       PRAGMA journal_mode = WAL;
       PRAGMA synchronous = NORMAL;
       PRAGMA secure_delete = ON;
+      PRAGMA temp_store = MEMORY;
       ${ANNOUNCEMENTS_TABLE}`);
     dropOldAnnouncements(connection);
   });
