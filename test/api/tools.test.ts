@@ -78,7 +78,7 @@ test('concurrency bounds a tool across agents', async () => {
     await until(
       async () =>
         (await workflow.describe().catch(() => ({}))).raw?.pendingActivities.filter(
-          (activity) => activity.lastHeartbeatTime,
+          (activity) => activity.lastStartedTime,
         ).length === 3,
     );
   }

@@ -35,7 +35,7 @@ test('run streams the answer, shows tool calls and prints no escape codes', asyn
   });
 });
 
-test('Ctrl-C leaves the session resumable, and --session continues it', async () => {
+test('Ctrl-C leaves the session resumable, and --session continues it', { tags: ['slow'] }, async () => {
   const { flags, server } = await model([{ text: 'half', stall: true }, 'whole', 'again']);
   const session = [...flags, '--session', randomUUID()];
   const first = longhaul(['run', 'one', ...session]);

@@ -39,15 +39,19 @@ test('one filter finds the sessions that wait for approval, and the details say 
   expect(definition.signalDefinitions.filter(({ description }) => !description)).toEqual([]);
 });
 
-test('on a cluster without the attributes sessions work, and doctor prints the command that adds them', async () => {
-  const namespace = `bare-${randomUUID()}`;
-  await temporalCli('operator', 'namespace', 'create', '--namespace', namespace);
-  const longhaul = () =>
-    startNode([resolve('dist/cli/main.js'), 'doctor'], { TEMPORAL_NAMESPACE: namespace }, { cwd: scratch() }).exited;
-  await expect.poll(async () => (await longhaul()).code).toBe(0);
-  const options = { ...runtime, namespace };
-  onTestFinished(() => Runtime.for(options).stop());
-  expect((await scripted(['ok'], { runtime: options }).agent.send('Hi').final).response).toBe('ok');
-  await temporalCli(.../temporal (operator .*)/.exec((await longhaul()).stdout)[1].split(' '));
-  await expect.poll(async () => (await longhaul()).stdout).toContain('Search attributes: registered');
-});
+test(
+  'on a cluster without the attributes sessions work, and doctor prints the command that adds them',
+  { tags: ['slow'] },
+  async () => {
+    const namespace = `bare-${randomUUID()}`;
+    await temporalCli('operator', 'namespace', 'create', '--namespace', namespace);
+    const longhaul = () =>
+      startNode([resolve('dist/cli/main.js'), 'doctor'], { TEMPORAL_NAMESPACE: namespace }, { cwd: scratch() }).exited;
+    await expect.poll(async () => (await longhaul()).code).toBe(0);
+    const options = { ...runtime, namespace };
+    onTestFinished(() => Runtime.for(options).stop());
+    expect((await scripted(['ok'], { runtime: options }).agent.send('Hi').final).response).toBe('ok');
+    await temporalCli(.../temporal (operator .*)/.exec((await longhaul()).stdout)[1].split(' '));
+    await expect.poll(async () => (await longhaul()).stdout).toContain('Search attributes: registered');
+  },
+);

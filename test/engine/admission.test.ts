@@ -46,7 +46,7 @@ test('a queue that went with a terminated workflow does not keep the session ful
   expect((await session.send('anew').final).response).toBe('ok');
 });
 
-test('with no worker up, an approval that follows a stop does not run its call', async () => {
+test('with no worker up, an approval that follows a stop does not run its call', { tags: ['slow'] }, async () => {
   const { agent, paid } = payer({}, { needsApproval: true });
   const { session, deploy } = deployment();
   await deploy(agent);

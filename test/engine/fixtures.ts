@@ -46,6 +46,7 @@ export const STORES = [
   {
     name: 'Postgres',
     skip: noPostgres,
+    tags: ['slow'],
     locate: freshDatabase,
     sql: (url, sql) => query(`${url}?options=-csearch_path%3Dlonghaul`, sql),
     tables: "SELECT tablename AS name FROM pg_tables WHERE schemaname = 'longhaul' AND tablename NOT LIKE 'backup%'",

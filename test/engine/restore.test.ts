@@ -26,7 +26,7 @@ async function expectAgreement(session, client = temporal) {
 }
 
 for (const kind of STORES) {
-  describe.skipIf(kind.skip)(`when only the ${kind.name} store is restored`, () => {
+  describe.skipIf(kind.skip)(`when only the ${kind.name} store is restored`, { tags: kind.tags }, () => {
     async function deployed(agent) {
       const store = await kind.locate();
       const parts = deployment({ store });
@@ -102,26 +102,30 @@ for (const kind of STORES) {
       expect([paid.length, errorOf(result).type]).toEqual([1, 'outcome_unknown']);
     });
 
-    test('what neither side has any more fails the next turn, which says so and can be retried', async () => {
-      const { agent } = payer();
-      const { session, options, deploy, backUp } = await deployed(agent);
-      await answer(session, 'hello');
-      const restore = await backUp();
-      await answer(session, `long ${'x'.repeat(100_000)}`);
-      await deploy();
-      await restore();
-      // With other settings it shares no cache with the worker before.
-      const { deploy: deployAnew, session: reader } = anew(options, session);
-      await deployAnew(agent);
+    test(
+      'what neither side has any more fails the next turn, which says so and can be retried',
+      { tags: ['slow'] },
+      async () => {
+        const { agent } = payer();
+        const { session, options, deploy, backUp } = await deployed(agent);
+        await answer(session, 'hello');
+        const restore = await backUp();
+        await answer(session, `long ${'x'.repeat(100_000)}`);
+        await deploy();
+        await restore();
+        // With other settings it shares no cache with the worker before.
+        const { deploy: deployAnew, session: reader } = anew(options, session);
+        await deployAnew(agent);
 
-      expect(await answer(reader, 'next')).toMatchObject({ code: 'history_lost' });
-      expect((await reader.retry().final).response).toBe('answer to next');
-      expect(saidIn(await expectAgreement(reader))).toEqual(['hello', expect.stringContaining('was lost'), 'next']);
-    });
+        expect(await answer(reader, 'next')).toMatchObject({ code: 'history_lost' });
+        expect((await reader.retry().final).response).toBe('answer to next');
+        expect(saidIn(await expectAgreement(reader))).toEqual(['hello', expect.stringContaining('was lost'), 'next']);
+      },
+    );
   });
 }
 
-test('a session whose store is gone says so, and can be deleted', async () => {
+test('a session whose store is gone says so, and can be deleted', { tags: ['slow'] }, async () => {
   const before = deployment();
   await before.deploy(payer().agent);
   await answer(before.session, 'hello');

@@ -29,33 +29,39 @@ test('as a conversation grows no payload passes 256 KB, and late steps add no mo
   expect(sum(sizes) / (steps * 15_000)).toSatisfy((copies) => copies > 1 && copies < 1.3);
 });
 
-test('with a rollover in every turn, each waiting caller and each approval gets its answer', async () => {
-  const paid = [];
-  const pay = simpleTool('pay', ({ to }) => (paid.push(to), `paid ${to}`), { needsApproval: true });
-  const script = ({ messages }) => {
-    const { role, content } = messages.at(-1);
-    return role === 'user' ? call('pay', { to: content }) : content[0].content;
-  };
-  const { agent, workflow } = scripted(script, { tools: [pay] });
-  const names = ['a', 'b', 'c'];
-  const finals = names.map((name) => agent.send(name).final);
-  const snapshot = agent.snapshot();
-  for (const name of names) {
-    const [{ id, input }] = await pendingOf(agent);
-    const { runId } = await workflow.describe();
-    for (let megabytes = 0; megabytes < 8; megabytes++) await workflow.signal('noise', 'x'.repeat(1_000_000));
-    // This signal takes the run past its size, so the approval races the rollover.
-    const [, approved] = await Promise.all([
-      workflow.signal('noise', 'x'.repeat(1_000_000)),
-      agent.approve(id, { approved: true }),
-    ]);
-    expect([input.to, approved, (await finals.shift()).response]).toEqual([name, true, `paid ${name}`]);
-    expect((await temporal.workflow.getHandle(agent.sessionId, runId).describe()).status.name).toBe('CONTINUED_AS_NEW');
-  }
-  expect([paid, resultsOf((await snapshot).messages).length]).toEqual([names, 3]);
-});
+test(
+  'with a rollover in every turn, each waiting caller and each approval gets its answer',
+  { tags: ['slow'] },
+  async () => {
+    const paid = [];
+    const pay = simpleTool('pay', ({ to }) => (paid.push(to), `paid ${to}`), { needsApproval: true });
+    const script = ({ messages }) => {
+      const { role, content } = messages.at(-1);
+      return role === 'user' ? call('pay', { to: content }) : content[0].content;
+    };
+    const { agent, workflow } = scripted(script, { tools: [pay] });
+    const names = ['a', 'b', 'c'];
+    const finals = names.map((name) => agent.send(name).final);
+    const snapshot = agent.snapshot();
+    for (const name of names) {
+      const [{ id, input }] = await pendingOf(agent);
+      const { runId } = await workflow.describe();
+      for (let megabytes = 0; megabytes < 8; megabytes++) await workflow.signal('noise', 'x'.repeat(1_000_000));
+      // This signal takes the run past its size, so the approval races the rollover.
+      const [, approved] = await Promise.all([
+        workflow.signal('noise', 'x'.repeat(1_000_000)),
+        agent.approve(id, { approved: true }),
+      ]);
+      expect([input.to, approved, (await finals.shift()).response]).toEqual([name, true, `paid ${name}`]);
+      expect((await temporal.workflow.getHandle(agent.sessionId, runId).describe()).status.name).toBe(
+        'CONTINUED_AS_NEW',
+      );
+    }
+    expect([paid, resultsOf((await snapshot).messages).length]).toEqual([names, 3]);
+  },
+);
 
-test('in a burst of rollovers, no run waits before it starts', async () => {
+test('in a burst of rollovers, no run waits before it starts', { tags: ['slow'] }, async () => {
   const home = scratch();
   const { address, kill } = await startTemporal(home, { rollOverAfterEvents: 25 });
   const worker = await startWorker({ agents: { a: scriptedConfig([]) } }, { home, address });

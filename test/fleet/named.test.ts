@@ -210,37 +210,41 @@ test('a client or worker with another store gets a clear error', async () => {
   );
 });
 
-test('SIGTERM drains a running tool, and a redeploy changes prompt, model and tools in mid-turn', async () => {
-  const server = await startModelServer([call('old'), call('fresh'), 'done']);
-  onTestFinished(() => server.close());
-  const [cwd, taskQueue] = [scratch(), randomUUID()];
-  const deploy = async (version, name, execute) => {
-    writeFileSync(
-      join(cwd, 'longhaul.config.ts'),
-      `\uFEFFimport { anthropic, defineConfig, tool } from 'longhaul';\r
+test(
+  'SIGTERM drains a running tool, and a redeploy changes prompt, model and tools in mid-turn',
+  { tags: ['slow'] },
+  async () => {
+    const server = await startModelServer([call('old'), call('fresh'), 'done']);
+    onTestFinished(() => server.close());
+    const [cwd, taskQueue] = [scratch(), randomUUID()];
+    const deploy = async (version, name, execute) => {
+      writeFileSync(
+        join(cwd, 'longhaul.config.ts'),
+        `\uFEFFimport { anthropic, defineConfig, tool } from 'longhaul';\r
        import { z } from 'zod';\r
        const version: string = '${version}';
        export default defineConfig({ taskQueue: '${taskQueue}', agents: { a: {
          provider: anthropic({ baseURL: '${server.url}' }), model: version, system: version,
          tools: [tool({ name: '${name}', description: '', schema: z.object({}), execute: ${execute} })] } } });`,
+      );
+      const worker = startNode([resolve('dist/cli/main.js'), 'worker'], { LONGHAUL_TASK_QUEUE: '' }, { cwd });
+      await worker.printed('Worker ready');
+      return worker;
+    };
+    const old = await deploy(
+      'v1',
+      'old',
+      `() => (console.log('running'), new Promise((done) => process.stdin.once('data', () => done('drained'))))`,
     );
-    const worker = startNode([resolve('dist/cli/main.js'), 'worker'], { LONGHAUL_TASK_QUEUE: '' }, { cwd });
-    await worker.printed('Worker ready');
-    return worker;
-  };
-  const old = await deploy(
-    'v1',
-    'old',
-    `() => (console.log('running'), new Promise((done) => process.stdin.once('data', () => done('drained'))))`,
-  );
-  const client = connect({ ...runtime, taskQueue });
-  onTestFinished(() => client.close());
-  const { final } = client.session(randomUUID(), { agent: 'a' }).send('go');
-  await old.printed('running');
-  old.child.kill('SIGTERM');
-  await deploy('v2', 'fresh', `() => 'new tool'`);
-  old.child.stdin.write('finish');
-  expect([(await old.exited).code, (await final).response]).toEqual([0, 'done']);
-  expect(server.requests.map(({ model, system }) => `${model} ${system}`)).toEqual(['v1 v1', 'v2 v2', 'v2 v2']);
-  expect(resultsOf(server.requests[2].messages).map(({ content }) => content)).toEqual(['drained', 'new tool']);
-});
+    const client = connect({ ...runtime, taskQueue });
+    onTestFinished(() => client.close());
+    const { final } = client.session(randomUUID(), { agent: 'a' }).send('go');
+    await old.printed('running');
+    old.child.kill('SIGTERM');
+    await deploy('v2', 'fresh', `() => 'new tool'`);
+    old.child.stdin.write('finish');
+    expect([(await old.exited).code, (await final).response]).toEqual([0, 'done']);
+    expect(server.requests.map(({ model, system }) => `${model} ${system}`)).toEqual(['v1 v1', 'v2 v2', 'v2 v2']);
+    expect(resultsOf(server.requests[2].messages).map(({ content }) => content)).toEqual(['drained', 'new tool']);
+  },
+);

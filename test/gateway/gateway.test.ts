@@ -255,7 +255,8 @@ describe('limits', () => {
     expect((await ask(`POST /v1/sessions/${sessionId}/compact`)).code).toBe('QUEUE_FULL');
     expect((await send(accepted[0].body.id)).status).toBe(202);
     const { events } = await temporal.workflow.getHandle(sessionId).fetchHistory();
-    expect(events.filter((event) => event.workflowExecutionSignaledEventAttributes)).toHaveLength(6);
+    // The first send is in the start.
+    expect(events.filter((event) => event.workflowExecutionSignaledEventAttributes)).toHaveLength(5);
 
     await temporal.workflow.getHandle(sessionId).terminate();
     await until(async () => (await send('after')).status === 202);

@@ -42,19 +42,23 @@ test('a program killed in mid-stream carries on, repeats no call and exits by it
   expect((await start().exited).stdout).toBe(' => whole\n');
 });
 
-test('after a kill in mid-tool, only the idempotent tool runs again, with the same key', async () => {
-  const { start, effects, server } = await job([{ toolCalls: [{ name: 'email' }, { name: 'upsert' }] }, 'done']);
-  const first = start({ HANG: '1' });
-  await until(() => effects().length === 2);
-  const [email, upsert] = effects();
-  await first.kill();
-  expect((await start().exited).code).toBe(0);
-  expect(effects()).toEqual([email, upsert, upsert]);
-  const results = resultsOf(server.requests[1].messages);
-  expect([errorOf(results[0]).type, results[1].content]).toEqual(['outcome_unknown', 'ok']);
-});
+test(
+  'after a kill in mid-tool, only the idempotent tool runs again, with the same key',
+  { tags: ['slow'] },
+  async () => {
+    const { start, effects, server } = await job([{ toolCalls: [{ name: 'email' }, { name: 'upsert' }] }, 'done']);
+    const first = start({ HANG: '1' });
+    await until(() => effects().length === 2);
+    const [email, upsert] = effects();
+    await first.kill();
+    expect((await start().exited).code).toBe(0);
+    expect(effects()).toEqual([email, upsert, upsert]);
+    const results = resultsOf(server.requests[1].messages);
+    expect([errorOf(results[0]).type, results[1].content]).toEqual(['outcome_unknown', 'ok']);
+  },
+);
 
-test('nothing acknowledged is lost when the embedded server is killed too', async () => {
+test('nothing acknowledged is lost when the embedded server is killed too', { tags: ['slow'] }, async () => {
   const home = scratch();
   const { start, effects } = await job([call('email'), { text: 'half', stall: true }, 'whole'], {
     TEMPORAL_ADDRESS: '',

@@ -1,34 +1,39 @@
 import { expect, test } from 'vitest';
 import { call, gate, resultsOf, scripted, simpleTool, store, temporal } from '../support/harness.js';
 
-test('a long turn continues as new in mid-turn, with its queue, usage and conversation', async () => {
-  const steps = 750;
-  const script = ({ messages }, index) => ({
-    ...(index < steps ? call('read', { index }) : { text: `${messages.length}` }),
-    usage: { in: 1, out: 1 },
-  });
-  const { agent, workflow } = scripted(script, {
-    tools: [simpleTool('read', ({ index }) => `${index}`.padEnd(4096))],
-    maxSteps: Infinity,
-  });
-  const [long, queued] = [agent.send('go'), agent.send('next')];
-  expect(await long.final).toMatchObject({ response: `${2 * steps + 1}`, usage: { in: steps + 1 } });
-  expect((await queued.final).ok).toBe(true);
+test(
+  'a long turn continues as new in mid-turn, with its queue, usage and conversation',
+  { tags: ['slow'] },
+  async () => {
+    const steps = 750;
+    const script = ({ messages }, index) => ({
+      ...(index < steps ? call('read', { index }) : { text: `${messages.length}` }),
+      usage: { in: 1, out: 1 },
+    });
+    const { agent, workflow } = scripted(script, {
+      tools: [simpleTool('read', ({ index }) => `${index}`.padEnd(4096))],
+      maxSteps: Infinity,
+    });
+    const [long, queued] = [agent.send('go'), agent.send('next')];
+    expect(await long.final).toMatchObject({ response: `${2 * steps + 1}`, usage: { in: steps + 1 } });
+    expect((await queued.final).ok).toBe(true);
 
-  const { raw, runId } = await workflow.describe();
-  expect(runId).not.toBe(raw.workflowExecutionInfo.firstRunId);
-  const first = await temporal.workflow.getHandle(agent.sessionId, raw.workflowExecutionInfo.firstRunId).describe();
-  expect(first.historySize / first.historyLength).toBeLessThan(3500);
+    const { raw, runId } = await workflow.describe();
+    expect(runId).not.toBe(raw.workflowExecutionInfo.firstRunId);
+    const first = await temporal.workflow.getHandle(agent.sessionId, raw.workflowExecutionInfo.firstRunId).describe();
+    expect(first.historySize / first.historyLength).toBeLessThan(3500);
 
-  const archive = await (await store()).archive(agent.sessionId);
-  expect(resultsOf(archive).map(({ content }) => Number(content))).toEqual([...Array(steps).keys()]);
-  const paged = [];
-  while (paged.length < archive.length)
-    paged.push(...(await workflow.query('snapshot', { from: paged.length })).messages);
-  expect(paged).toEqual(archive);
-  const newest = await workflow.query('snapshot');
-  expect([newest.from > 0, newest.messages]).toEqual([true, archive.slice(newest.from)]);
-}, 120_000);
+    const archive = await (await store()).archive(agent.sessionId);
+    expect(resultsOf(archive).map(({ content }) => Number(content))).toEqual([...Array(steps).keys()]);
+    const paged = [];
+    while (paged.length < archive.length)
+      paged.push(...(await workflow.query('snapshot', { from: paged.length })).messages);
+    expect(paged).toEqual(archive);
+    const newest = await workflow.query('snapshot');
+    expect([newest.from > 0, newest.messages]).toEqual([true, archive.slice(newest.from)]);
+  },
+  120_000,
+);
 
 test('a 5 MB message, tool result and reply all work, and a caller with no store can still query', async () => {
   const [message, result, reply] = ['m', 'r', 'a'].map((letter) => letter.repeat(5 * 2 ** 20));

@@ -68,7 +68,7 @@ describe.each(['approval', 'sleep', 'child'])('while a turn waits (%s)', (wait) 
     await expectSound(agent, effects, goesOn);
   });
 
-  test('so do SIGKILL and a redeploy, and the approval keeps its id', async () => {
+  test('so do SIGKILL and a redeploy, and the approval keeps its id', { tags: ['slow'] }, async () => {
     const sessionId = randomUUID();
     const program =
       startProgram(`import { Agent } from 'longhaul'; import { waitingAgent } from './test/unattended/agent.js';
