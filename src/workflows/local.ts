@@ -14,7 +14,8 @@ const HANDED_OVER: Receipt = { handover: {} };
 
 /** The Temporal UI shows only the type of a local activity, so that is its label. */
 function typeOf(name: ActivityName, input: ActivityInput<ActivityName>): string {
-  return 'call' in input ? `localTool • ${input.call.name}` : `local • ${name}`;
+  if ('call' in input) return `localTool • ${input.call.name}`;
+  return `local • ${'stepsTaken' in input ? `Step ${input.stepsTaken + 1}` : name}`;
 }
 
 /** A local activity has one chance. Whatever becomes of it, an ordinary one can take over. */

@@ -208,21 +208,20 @@ test(
   async () => {
     const sessionId = randomUUID();
     const tools = [delegate(scriptedConfig(() => 'helped'))];
-    const send = (script, budget) => scripted(script, { sessionId, tools, budget }).agent.send('go').final;
+    const send = (script, budget, message: unknown = 'go') =>
+      scripted(script, { sessionId, tools, budget }).agent.send(message).final;
     expect((await send([{ text: 'slow', stall: true }], { time: 200, steps: 1, per: 'session' })).error.code).toBe(
       'budget',
     );
-    expect((await send([{ text: ['x'.repeat(9e6)] }], { time: '1h', steps: 1, per: 'session' })).ok).toBe(true);
+    // Short parts stay in the workflow, and so many of them make it continue as new in mid-turn.
+    const large = Array(600).fill({ type: 'text', text: 'x'.repeat(15_000) });
+    expect((await send(['read'], { time: '1h', steps: 1, per: 'session' }, large)).ok).toBe(true);
     const workflow = temporal.workflow.getHandle(sessionId);
-    await until(async () => (await workflow.describe()).historyLength < 20);
     const { input } = (await workflow.fetchHistory()).events[0].workflowExecutionStartedEventAttributes;
-    expect(
-      await (
-        await store()
-      )
-        .getBlob(sessionId, /[\da-f]{64}/.exec(Buffer.from(input.payloads[0].data).toString())[0])
-        .then((blob) => atob(JSON.parse(blob)[1])),
-    ).not.toContain('workingSince');
+    const [hash] = /[\da-f]{64}/.exec(Buffer.from(input.payloads[0].data).toString());
+    const blob = await (await store()).getBlob(sessionId, hash);
+    const { continued } = JSON.parse(atob(JSON.parse(blob)[1]));
+    expect([continued.turn.stepsTaken, continued.workingSince]).toEqual([0, undefined]);
     expect((await send(oneCall('helper', { task: 'x' }), undefined)).response).toBe('got helped');
   },
 );
