@@ -1,19 +1,19 @@
 import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import { connect } from '../../dist/client/index.js';
-import { Agent, loadFile, openaiCompatible, startWorker, tool } from '../../dist/index.js';
+import { Agent, loadFile, openaiCompatible, promptCompactor, startWorker, tool } from '../../dist/index.js';
 import { baseURL, read, RESULT_BYTES, serve } from './serve.mjs';
 
 const reader = { description: 'Reads a line.', schema: z.object({ line: z.number() }) };
 const readNoise = async () => randomBytes(RESULT_BYTES).toString('base64').slice(0, RESULT_BYTES);
-const compacting = {
+const base = {
   provider: openaiCompatible({ baseURL, apiKey: 'none' }),
   model: 'bench',
   maxSteps: Infinity,
   tools: [tool({ ...reader, name: 'read', execute: read }), tool({ ...reader, name: 'readNoise', execute: readNoise })],
 };
 // The peers keep the whole conversation, so the usual agent has room for it too.
-const agents = { whole: { ...compacting, contextWindow: 1_000_000 }, compacting };
+const agents = { whole: { ...base, contextWindow: 1_000_000 }, compacting: { ...base, compaction: promptCompactor() } };
 
 const isInline = process.argv[2] === 'inline';
 if (!isInline) await startWorker({ agents });

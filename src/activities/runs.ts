@@ -1,8 +1,16 @@
 import { LRUCache } from 'lru-cache';
 import { keepAlive } from '../client/keep-alive.js';
 import { takeOwnSignals } from '../client/own-signals.js';
-import { activityKeyOf, type ActivityInput, type ActivityName, type Handover, type Receipt } from '../core/steps.js';
-import type { CallInput, ModelInput, ModelResult } from '../core/steps.js';
+import { activityKeyOf } from '../core/steps.js';
+import type {
+  ActivityInput,
+  ActivityName,
+  CallInput,
+  Handover,
+  ModelInput,
+  ModelResult,
+  Receipt,
+} from '../core/steps.js';
 import type { Services } from './context.js';
 import { certainCalls } from './head-start.js';
 import { runActivity, type ActivityEnding } from './index.js';

@@ -10,7 +10,7 @@ const NO_TIMEOUT = undefined as unknown as number;
 /**
  * Runs workflows in the SDK's own sandbox, less three aids for debugging users' workflow code, which take a fifth of a
  * step's time: a further thread, a stack trace for every promise, and a watchdog thread for every call into the sandbox.
- * The SDK has no option for this, so check it when the SDK's version changes.
+ * The SDK has no option for this, so a test fails when the parts of it that are used here change.
  */
 export class LeanWorker extends Worker {
   protected static override async createWorkflowCreator(

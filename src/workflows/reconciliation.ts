@@ -112,7 +112,10 @@ function adoptTurn(session: LiveSession, stored: StoredTurn, before: TurnState |
   const turn: TurnState = (state.turn = { ...fresh, ...progress, startedAt, lastText, step: open?.step });
   if (!open) return;
 
-  if (open.wasInterrupted) operation.abort ??= operation.stopping && !open.reply ? undefined : INTERRUPTED;
+  // A stop that interrupted the stream does so again, and keeps what was streamed.
+  const wasStreaming = repliedStep !== open.step && !Object.keys(open.calls).length;
+  if (open.wasInterrupted && operation.stopping && wasStreaming) return;
+  if (open.wasInterrupted) operation.abort ??= INTERRUPTED;
   const ownBatch = before?.step === open.step ? before.batch : undefined;
   // Release 0.1.0 stored no replies.
   const reply = open.reply ?? ownBatch?.reply;
