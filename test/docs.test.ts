@@ -20,7 +20,7 @@ const examples = pages.flatMap((page) =>
   ]),
 );
 
-test.each(examples)('%s, example %i, runs and exits', async (_page, _number, source) => {
+test.each(examples)('%s, example %i, runs and exits', { tags: ['slow'] }, async (_page, _number, source) => {
   const server = await startModelServer(() => 'OK');
   const taskQueue = randomUUID();
   onTestFinished(async () => {

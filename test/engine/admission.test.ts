@@ -36,7 +36,7 @@ test(
   },
 );
 
-test('a queue that went with a terminated workflow does not keep the session full', async () => {
+test('a queue that went with a terminated workflow does not keep the session full', { tags: ['slow'] }, async () => {
   const { session, deploy } = deployment();
   // Many short parts, which travel in the signal itself.
   const message = Array(100).fill({ type: 'text', text: 'x'.repeat(10_000) });
@@ -60,30 +60,34 @@ test('with no worker up, an approval that follows a stop does not run its call',
   expect([(await session.result(id)).stopReason, paid]).toEqual(['stopped', []]);
 });
 
-test('if workers with different stores start together, a send runs on its own store or is refused without running', async () => {
-  const taskQueue = `test-${randomUUID()}`;
-  const sides = ['left', 'right'].map((name) => ({
-    name,
-    ...payer(),
-    options: { ...runtime, home: scratch(), taskQueue },
-  }));
-  const started = await Promise.allSettled(
-    sides.map(({ agent, options }) => startWorker({ agents: { a: agent } }, options)),
-  );
-  for (const [index, { name, paid, options }] of sides.entries()) {
-    const { value: worker, reason } = started[index];
-    if (!worker) {
-      expect(reason.code).toBe('STORE_MISMATCH');
-      continue;
+test(
+  'if workers with different stores start together, a send runs on its own store or is refused without running',
+  { tags: ['slow'] },
+  async () => {
+    const taskQueue = `test-${randomUUID()}`;
+    const sides = ['left', 'right'].map((name) => ({
+      name,
+      ...payer(),
+      options: { ...runtime, home: scratch(), taskQueue },
+    }));
+    const started = await Promise.allSettled(
+      sides.map(({ agent, options }) => startWorker({ agents: { a: agent } }, options)),
+    );
+    for (const [index, { name, paid, options }] of sides.entries()) {
+      const { value: worker, reason } = started[index];
+      if (!worker) {
+        expect(reason.code).toBe('STORE_MISMATCH');
+        continue;
+      }
+      const client = connect(options);
+      onTestFinished(() => client.close().then(() => worker.stop()));
+      const messages = [1, 2, 3].map((number) => `pay ${name} ${number}`);
+      const send = (message) => client.session(randomUUID(), { agent: 'a' }).send(message).final;
+      const ended = await Promise.allSettled(messages.map(send));
+      const answered = messages.filter((message, at) => ended[at].value?.response === `answer to ${message}`);
+      const refused = ended.filter((ending) => ending.reason?.code === 'STORE_MISMATCH');
+      expect(answered.length + refused.length).toBe(messages.length);
+      expect([paid.length, new Set(paid)]).toEqual([answered.length, new Set(answered)]);
     }
-    const client = connect(options);
-    onTestFinished(() => client.close().then(() => worker.stop()));
-    const messages = [1, 2, 3].map((number) => `pay ${name} ${number}`);
-    const send = (message) => client.session(randomUUID(), { agent: 'a' }).send(message).final;
-    const ended = await Promise.allSettled(messages.map(send));
-    const answered = messages.filter((message, at) => ended[at].value?.response === `answer to ${message}`);
-    const refused = ended.filter((ending) => ending.reason?.code === 'STORE_MISMATCH');
-    expect(answered.length + refused.length).toBe(messages.length);
-    expect([paid.length, new Set(paid)]).toEqual([answered.length, new Set(answered)]);
-  }
-});
+  },
+);

@@ -27,7 +27,7 @@ async function deployed(script, config = {}) {
   return { ...parts, agent, count, storeBytes, workflow: temporal.workflow.getHandle(parts.session.sessionId) };
 }
 
-test('a file of 20 MiB is stored once, and the workflow holds only a reference to it', async () => {
+test('a file of 20 MiB is stored once, and the workflow holds only a reference to it', { tags: ['slow'] }, async () => {
   const file = Buffer.concat([Buffer.from('%PDF-1.7\n'), randomBytes(20 * 1024 * 1024 - 9)]);
   const message = [{ type: 'text', text: 'Read this.' }, pdfOf(file.toString('base64'))];
   const seen = [];

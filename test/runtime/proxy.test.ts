@@ -27,35 +27,39 @@ const vertex = { project: 'p', location: 'europe-west4', auth: { credentials, pr
 
 const askAt = (baseURL) => ask(openaiCompatible({ baseURL }));
 
-test("the README's program answers behind a proxy, with a cost, when it is run again after a missing key", async () => {
-  const [, source] = /^```js\n(.*?)^```/ms.exec(readFileSync('README.md', 'utf8'))!;
-  const usage = { in: 1000, out: 100 };
-  const model = await modelServer([
-    { ...call('lookup', { id: '4711' }), usage },
-    { text: 'It is paid.', usage },
-  ]);
-  const proxy = await forwardProxy({ 'model.test:443': await withTls(portOf(model.url), site) }, login);
-  const env = {
-    http_proxy: proxy.url,
-    https_proxy: proxy.url,
-    NODE_EXTRA_CA_CERTS: ca.cert,
-    ANTHROPIC_BASE_URL: 'https://model.test',
-    TEMPORAL_ADDRESS: '',
-    LONGHAUL_HOME: scratch(),
-  };
-  const runWith = (variables) => startProgram(source, { ...env, ...variables }).exited;
-  const withoutKey = await runWith({ ANTHROPIC_API_KEY: '', ANTHROPIC_BASE_URL: '' });
-  expect(withoutKey).toMatchObject({ code: 1, stderr: expect.stringContaining('ANTHROPIC_API_KEY') });
+test(
+  "the README's program answers behind a proxy, with a cost, when it is run again after a missing key",
+  { tags: ['slow'] },
+  async () => {
+    const [, source] = /^```js\n(.*?)^```/ms.exec(readFileSync('README.md', 'utf8'))!;
+    const usage = { in: 1000, out: 100 };
+    const model = await modelServer([
+      { ...call('lookup', { id: '4711' }), usage },
+      { text: 'It is paid.', usage },
+    ]);
+    const proxy = await forwardProxy({ 'model.test:443': await withTls(portOf(model.url), site) }, login);
+    const env = {
+      http_proxy: proxy.url,
+      https_proxy: proxy.url,
+      NODE_EXTRA_CA_CERTS: ca.cert,
+      ANTHROPIC_BASE_URL: 'https://model.test',
+      TEMPORAL_ADDRESS: '',
+      LONGHAUL_HOME: scratch(),
+    };
+    const runWith = (variables) => startProgram(source, { ...env, ...variables }).exited;
+    const withoutKey = await runWith({ ANTHROPIC_API_KEY: '', ANTHROPIC_BASE_URL: '' });
+    expect(withoutKey).toMatchObject({ code: 1, stderr: expect.stringContaining('ANTHROPIC_API_KEY') });
 
-  const answer = { code: 0, stderr: '', stdout: expect.stringMatching(/^It is paid\.\nCost: \$0\.00[1-9]\d\n$/) };
-  expect(await runWith({ ANTHROPIC_API_KEY: 'test' })).toMatchObject(answer);
-  expect(await runWith({ ANTHROPIC_API_KEY: 'test' })).toMatchObject(answer);
-  expect(new Set(proxy.requests)).toEqual(new Set(['CONNECT model.test:443']));
-  expect(model.requests.map(({ headers }) => [headers.host, headers['proxy-authorization']])).toEqual([
-    ['model.test', undefined],
-    ['model.test', undefined],
-  ]);
-});
+    const answer = { code: 0, stderr: '', stdout: expect.stringMatching(/^It is paid\.\nCost: \$0\.00[1-9]\d\n$/) };
+    expect(await runWith({ ANTHROPIC_API_KEY: 'test' })).toMatchObject(answer);
+    expect(await runWith({ ANTHROPIC_API_KEY: 'test' })).toMatchObject(answer);
+    expect(new Set(proxy.requests)).toEqual(new Set(['CONNECT model.test:443']));
+    expect(model.requests.map(({ headers }) => [headers.host, headers['proxy-authorization']])).toEqual([
+      ['model.test', undefined],
+      ['model.test', undefined],
+    ]);
+  },
+);
 
 describe('a model request', () => {
   test.each(['http_proxy', 'HTTP_PROXY', 'all_proxy'])('in plain HTTP goes to %s with its whole URL', async (name) => {

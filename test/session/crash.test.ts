@@ -32,15 +32,19 @@ async function job(script, env = {}) {
   return { server, sessionId: SESSION, effects, start };
 }
 
-test('a program killed in mid-stream carries on, repeats no call and exits by itself in silence', async () => {
-  const { start, effects, server } = await job([call('email'), { text: 'half', stall: true }, 'whole']);
-  const first = start();
-  await first.printed('half');
-  await first.kill();
-  expect(await start().exited).toEqual({ code: 0, stdout: 'whole => whole\n', stderr: '' });
-  expect([effects().length, server.rejections]).toEqual([1, []]);
-  expect((await start().exited).stdout).toBe(' => whole\n');
-});
+test(
+  'a program killed in mid-stream carries on, repeats no call and exits by itself in silence',
+  { tags: ['slow'] },
+  async () => {
+    const { start, effects, server } = await job([call('email'), { text: 'half', stall: true }, 'whole']);
+    const first = start();
+    await first.printed('half');
+    await first.kill();
+    expect(await start().exited).toEqual({ code: 0, stdout: 'whole => whole\n', stderr: '' });
+    expect([effects().length, server.rejections]).toEqual([1, []]);
+    expect((await start().exited).stdout).toBe(' => whole\n');
+  },
+);
 
 test(
   'after a kill in mid-tool, only the idempotent tool runs again, with the same key',
@@ -125,7 +129,7 @@ test(
   },
 );
 
-test('a session of another store is refused, not waited for', async () => {
+test('a session of another store is refused, not waited for', { tags: ['slow'] }, async () => {
   const { start } = await job(['done']);
   await start().exited;
   expect((await start({ LONGHAUL_HOME: scratch() }).exited).stderr).toMatch(/(is running with|uses) a different store/);

@@ -4,7 +4,7 @@ import { conversationProblem } from '../../src/core/messages.js';
 import { pendingOf, scripted, startProgram, temporal, until } from '../support/harness.js';
 import { waitingAgent } from './agent.js';
 
-describe.each(['approval', 'sleep', 'child'])('while a turn waits (%s)', (wait) => {
+describe.each(['approval', 'sleep', 'child'])('while a turn waits (%s)', { tags: ['slow'] }, (wait) => {
   const plainCalls = wait === 'child' ? 2 : 1;
   const isWaiting = (agent, effects) =>
     until(
